@@ -1,7 +1,7 @@
 """Times one contender for one operator. An operator's file says what the contenders are."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,6 +53,9 @@ class Problem:
     contenders: Mapping[str, Callable[..., Any]]
     floors: Mapping[str, Sequence[Callable[[], object]]]
     targets: Mapping[str, Targets]
+    # For solvers, whose results need not agree, and whose peers wait for the device.
+    error: Callable[[Sequence[Any]], float] | None = None
+    approximate: Collection[str] = ()  # contenders that are shown, but are not the one to beat
 
 
 @dataclass
@@ -61,6 +64,8 @@ class Timing:
     replayed_seconds: float | None = None
     peak_bytes: int = 0
     moved_bytes: int = 0
+    error: float | None = None
+    approximate: bool = False
 
 
 @dataclass
@@ -97,23 +102,34 @@ def measure(benchmark: BenchmarkFixture, problem: Problem, contender: str, passe
     if contender == CUPY and passes == BOTH:
         pytest.skip("CuPy has no autograd")
 
-    ours = _call(problem, OURS, passes)
     call = _call(problem, contender, passes)
-    expected = ours()
-    for theirs, right in zip(call(), expected, strict=True):
-        right = right.detach()
-        error = (torch.as_tensor(theirs).detach() - right).double().norm() / right.double().norm()
-        assert error < max(1e-2, 8 * torch.finfo(right.dtype).eps), f"{contender} is off by {error}"
+    found, expected = call(), _call(problem, OURS, passes)()
+    error = problem.error(found) if problem.error else None
+    if error is None:
+        _check_agreement(contender, found, expected)
     moved_bytes = sum(tensor.nbytes for tensor in (*problem.inputs, *expected))
-    if passes == BOTH:
-        moved_bytes += expected[0].nbytes  # the output's gradient
-    del expected, theirs, right
+    if passes == BOTH:  # the results' gradients
+        moved_bytes += sum(tensor.nbytes for tensor in expected[: -len(problem.trained)])
+    del found, expected
 
-    timing = _time(benchmark, call, device, replay=contender not in (CUPY, LITERAL))
+    replay = contender == OURS or (contender not in (CUPY, LITERAL) and error is None)
+    timing = _time(benchmark, call, device, replay=replay)
+    timing.error, timing.approximate = error, contender in problem.approximate
     timing.moved_bytes = moved_bytes
     if contender not in (LITERAL, CUPY) or problem.targets[passes].of_literal_memory:
         timing.peak_bytes = _peak_bytes(call, device)
     return timing
+
+
+def _check_agreement(contender: str, found: Sequence[Any], expected: Sequence[Tensor]) -> None:
+    for theirs, right in zip(found, expected, strict=True):
+        right = right.detach()
+        error = (torch.as_tensor(theirs).detach() - right).double().norm() / right.double().norm()
+        assert error < max(1e-2, 8 * torch.finfo(right.dtype).eps), f"{contender} is off by {error}"
+
+
+def _all(results: Any) -> Sequence[Any]:
+    return results if isinstance(results, tuple) else [results]
 
 
 def _call(problem: Problem, contender: str, passes: str) -> Callable[[], Sequence[Any]]:
@@ -125,14 +141,15 @@ def _call(problem: Problem, contender: str, passes: str) -> Callable[[], Sequenc
         cupy = pytest.importorskip("cupy")
         inputs = [cupy.from_dlpack(tensor) for tensor in inputs]
     if passes == FORWARD:
-        return lambda: [function(*inputs)]
+        return lambda: _all(function(*inputs))
 
     torch.manual_seed(0)
-    grad = torch.rand_like(problem.contenders[OURS](*inputs))
+    grads = [torch.rand_like(out) for out in _all(problem.contenders[OURS](*inputs))]
 
     def forward_and_backward() -> Sequence[Tensor]:
-        out = function(*inputs)
-        return [out, *torch.autograd.grad(out, problem.trained, grad)]
+        outs = _all(function(*inputs))
+        shaped = [grad.reshape(out.shape) for grad, out in zip(grads, outs, strict=True)]
+        return [*outs, *torch.autograd.grad(outs, problem.trained, shaped)]
 
     return forward_and_backward
 

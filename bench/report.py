@@ -1,6 +1,6 @@
 """The table that a benchmark run ends with, in Markdown."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from bench.harness import CUPY, FLOOR, LITERAL, OURS, Results, Row
 
@@ -22,7 +22,8 @@ def _ratio(slower: float | None, faster: float | None) -> str:
 
 
 def _plain_names(row: Row) -> list[str]:
-    return [name for name in row.timings if name not in (OURS, LITERAL, FLOOR, CUPY)]
+    others = (name for name in row.timings if name not in (OURS, LITERAL, FLOOR, CUPY))
+    return [name for name in others if not row.timings[name].approximate]
 
 
 def _seconds(row: Row, name: str | None) -> float | None:
@@ -30,10 +31,12 @@ def _seconds(row: Row, name: str | None) -> float | None:
 
 
 def _verdict(row: Row, best: str | None) -> str:
-    if best is None or not {FLOOR, LITERAL} <= row.timings.keys():
-        return "-"
-    ours, plain, floor, literal = (row.timings[name] for name in (OURS, best, FLOOR, LITERAL))
     targets = row.targets
+    has_literal = targets.over_literal or targets.of_literal_memory
+    needed = (OURS, best or "", FLOOR, LITERAL if has_literal else OURS)
+    if not set(needed) <= row.timings.keys():
+        return "-"
+    ours, plain, floor, literal = (row.timings[name] for name in needed)
     met = {
         "plain": plain.seconds >= targets.over_plain * ours.seconds
         or ours.seconds <= targets.or_of_floor * floor.seconds,
@@ -52,7 +55,7 @@ def _megabytes(row: Row, name: str | None) -> str:
 
 def _gpu_cells(row: Row) -> list[str]:
     replayed = {name: t.replayed_seconds for name, t in row.timings.items() if t.replayed_seconds}
-    plain = min((replayed[name] for name in _plain_names(row)), default=None)
+    plain = min((replayed[name] for name in _plain_names(row) if name in replayed), default=None)
     return [
         f"{replayed[OURS] * 1e3:.4f}",
         _ratio(plain, replayed[OURS]),
@@ -84,3 +87,24 @@ def table(results: Results, on_gpu: bool) -> list[str]:
         ]
         lines.append(cells + (_gpu_cells(row) if on_gpu else [_verdict(row, best)]))
     return markdown(lines)
+
+
+def grid(corner: str, cells: Mapping[str, Mapping[str, str]]) -> list[str]:
+    """A table of cells by row and then by column."""
+    columns = list({name: None for row in cells.values() for name in row})
+    rows = [[label, *(row.get(name, "-") for name in columns)] for label, row in cells.items()]
+    return markdown([[corner, *columns], *rows])
+
+
+def solver_table(results: Results) -> list[str]:
+    """Every contender's time and error, for the rows that have errors."""
+    cells = {
+        f"{'x'.join(map(str, shape))}, {passes}": {
+            name: f"{timing.seconds * 1e3:.1f} ({timing.error:.0e})"
+            for name, timing in row.timings.items()
+            if timing.error is not None
+        }
+        for (_, shape, passes), row in results.items()
+    }
+    cells = {label: row for label, row in cells.items() if row}
+    return ["", *grid("ms (subspace error)", cells)] if cells else []

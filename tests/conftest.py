@@ -1,6 +1,9 @@
 """One suite runs over every backend: the CPU at each vector level, the emulator, and a GPU."""
 
 import os
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -34,6 +37,7 @@ def select(backend, monkeypatch, request):
         emulator.settings.active = backend == "emulator"
         emulator.settings.order = build.SHUFFLED
         emulator.settings.most_blocks = 0
+        emulator.settings.most_shared_bytes = 227 << 10
         monkeypatch.setattr(extension, "native", emulator.native)
     if backend in CPU_LEVELS:
         native = extension.native
@@ -105,3 +109,15 @@ def data():
     if not folder.is_dir():
         pytest.skip("no real data; set HSIFAST_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def deepinv():
+    if not find_spec("deepinv"):
+        pytest.skip("no deepinv")
+    # deepinv imports torchvision, whose PyPI wheel cannot load its operators beside a CPU-only
+    # torch, and then fails on these two names. Nothing here calls them.
+    if torch.version.cuda is None and "+cpu" not in version("torchvision"):
+        for name in ("nms", "qnms"):
+            torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
+    return import_module("deepinv")

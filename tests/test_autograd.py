@@ -203,6 +203,7 @@ class Solver(torch.nn.Module):
         weights = [weight.to(x) for weight in self.weights]
         s = s + f["cp_attention"](s[:, :3], *weights).mean(1, keepdim=True)
         s = s * f["rank1_block"](s[:, :3], *(weight[0] for weight in weights[:4]))[:, :1]
+        s = f["mode3_lowrank"](s, 2) + f["mode3_svd"](s, 2).coeffs[..., 1:, :, :]
         return f["cassi_hqs_step"](z, s, y, mask, eps=0.04, tau=mu)
 
 

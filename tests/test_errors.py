@@ -143,9 +143,9 @@ def test_a_damaged_call_to_the_extension_raises_or_runs(device, operator, data):
     real, calls = extension.native, []
 
     class Spy:
-        cp_scratch_size = real.cp_scratch_size
-
         def __getattr__(self, name):
+            if name.endswith(("_scratch_size", "_most_bands")):
+                return getattr(real, name)
             return lambda *args: calls.append((name, args))
 
     with pytest.MonkeyPatch.context() as patch:

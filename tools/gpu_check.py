@@ -1,7 +1,7 @@
 """Builds, tests, sanitizes and benchmarks the CUDA kernels, offline and within 8 minutes.
 
-It needs torch, nvcc, cmake, ninja, pybind11, pytest, pytest-benchmark and hypothesis, and uses CuPy
-if it is there. It installs nothing: the extension is built into the checkout.
+It needs torch, SciPy, safetensors, nvcc, cmake, ninja, pybind11, pytest, pytest-benchmark and
+hypothesis, and uses CuPy if it is there. It installs nothing, and builds into the checkout.
 """
 
 import argparse
@@ -27,8 +27,11 @@ Command = Sequence[str | Path]
 
 
 def pytest_command(device: str, keywords: str = "") -> Command:
-    # Tests of the command line need the file readers, and have no kernels of their own.
-    selection = ["tests", "--ignore=tests/test_cli.py", "-k", f"{device} {keywords}"]
+    # The other tests need the file readers, and have no kernels of their own.
+    names = ["cassi_*", "cp", "svd*", "tv", "autograd", "errors", "gpu", "dtlp", "nn_cassi"]
+    names += ["arrays", "denoise", "reconstruct*"]
+    files = [str(path) for name in names for path in sorted(ROOT.glob(f"tests/test_{name}.py"))]
+    selection = [*files, "-k", f"({device} {keywords}) and not real_cubes"]
     return [sys.executable, "-m", "pytest", "-q", "--tb=short", *selection]
 
 
@@ -48,7 +51,9 @@ def commands(stage: str, device: str) -> dict[str, Command]:
             "test-compile": pytest_command(device, f"and {slow}"),
         }
     if stage == "sanitize":
-        tests = pytest_command(device, "and (any_shape or many_tiles or match_the_reference)")
+        tests = pytest_command(
+            device, "and (any_shape or many_tiles or match_the_reference or larger_shapes)"
+        )
         # Without PyTorch's pool, an overrun leaves its allocation.
         prefix = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", "HSIFAST_EXAMPLES=10"]
         prefix += ["compute-sanitizer", "--error-exitcode=1", "--kernel-name", "kns=hsifast"]
@@ -57,7 +62,7 @@ def commands(stage: str, device: str) -> dict[str, Command]:
             for tool in ("memcheck", "racecheck", "synccheck")
         }
     options = [f"--device={device}"]
-    options += ["--ignore=bench/bench_reconstruct.py"]
+    options += ["--ignore=bench/bench_reconstruct.py", "--ignore=bench/bench_denoise.py"]
     options += ["-k", f"({_BENCHED}) and (not compiled or ({_COMPILED}))"]
     return {"bench": [sys.executable, "-m", "bench", *options]}
 

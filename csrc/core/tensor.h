@@ -35,6 +35,20 @@ struct Tensor {
   std::array<Index, kMaxRank> strides{};  // in elements; zero and negative ones are fine
 };
 
+// A contiguous tensor of floats or doubles, with at most kMaxRank axes.
+template <class T, int kRank>
+Tensor dense(T* data, const Index (&extents)[kRank], Device device = {}) {
+  static_assert(std::is_floating_point_v<T> && sizeof(T) <= 8 && kRank <= kMaxRank);
+  const DType dtype = sizeof(T) == 8 ? DType::kFloat64 : DType::kFloat32;
+  Tensor tensor{const_cast<std::remove_const_t<T>*>(data), dtype, device, {kRank}};
+  Index stride = 1;
+  for (int axis = kRank - 1; axis >= 0; stride *= extents[axis--]) {
+    tensor.shape.extents[axis] = extents[axis];
+    tensor.strides[axis] = stride;
+  }
+  return tensor;
+}
+
 using OptionalTensor = std::optional<Tensor>;
 
 struct Context {

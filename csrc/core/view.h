@@ -20,6 +20,21 @@ struct View {
   HSIFAST_INLINE T* as() const {
     return static_cast<T*>(data);
   }
+  // For work that is not worth a kernel for each dtype.
+  template <class A>
+  HSIFAST_INLINE A read(Index at) const {
+    if (dtype == DType::kFloat32) return as<float>()[at];
+    if (dtype == DType::kFloat64) return static_cast<A>(as<double>()[at]);
+    return dtype == DType::kFloat16 ? widen(as<Float16>()[at]) : widen(as<BFloat16>()[at]);
+  }
+  template <class A>  // the accumulator type
+  HSIFAST_INLINE void write(Index at, A value) const {
+    if constexpr (std::is_same_v<A, float>) {
+      if (dtype == DType::kFloat16) return void(as<Float16>()[at] = narrow<Float16>(value));
+      if (dtype == DType::kBFloat16) return void(as<BFloat16>()[at] = narrow<BFloat16>(value));
+    }
+    as<A>()[at] = value;
+  }
   HSIFAST_INLINE View transposed() const { return {data, dtype, sample, band, column, row}; }
 
   HSIFAST_INLINE bool bands_last() const { return band == 1 && row != 1 && column != 1; }

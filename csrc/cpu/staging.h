@@ -113,6 +113,15 @@ template <Direction kDirection, class T>
   }
 }
 
+template <Direction kDirection, class A>
+void transfer_any(const View& view, const Tile& tile, const Rows<A>& buffer) {
+  if constexpr (std::is_same_v<A, float>) {
+    if (view.dtype == DType::kFloat16) return transfer<kDirection, Float16>(view, tile, buffer);
+    if (view.dtype == DType::kBFloat16) return transfer<kDirection, BFloat16>(view, tile, buffer);
+  }
+  transfer<kDirection, A>(view, tile, buffer);
+}
+
 // One view's way into a kernel, or out of it.
 template <class A>
 class Stage {
@@ -164,13 +173,7 @@ class Stage {
       tile = {tile.sample, tile.top,   tile.rows + *shared_spread_, 1,
               tile.height, tile.width, {tile.down(highest), 0}};
     }
-    if constexpr (std::is_same_v<A, float>) {
-      if (view_.dtype == DType::kFloat16) return transfer<kDirection, Float16>(view_, tile, buffer);
-      if (view_.dtype == DType::kBFloat16) {
-        return transfer<kDirection, BFloat16>(view_, tile, buffer);
-      }
-    }
-    transfer<kDirection, A>(view_, tile, buffer);
+    transfer_any<kDirection>(view_, tile, buffer);
   }
 
   View view_;

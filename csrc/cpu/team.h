@@ -31,7 +31,12 @@ struct Team {
       for (; j + 2 * kLanes<A> <= columns; j += 2 * kLanes<A>) {
         add_terms(sums, [&](Index lane) { return term(i, j + lane); });
       }
-      A total = sum_of_lanes(sums[0] + sums[1]);
+      Vector<A> both[1] = {sums[0] + sums[1]};
+      if (j + kLanes<A> <= columns) {
+        add_terms(both, [&](Index lane) { return term(i, j + lane); });
+        j += kLanes<A>;
+      }
+      A total = sum_of_lanes(both[0]);
       for (; j < columns; ++j) total += term(i, j);
       use(i, total);
     }
@@ -60,6 +65,34 @@ struct Team {
       A total = 0;
       for (Index i = 0; i < rows; ++i) total += term(i, j);
       use(j, total);
+    }
+  }
+
+  // The sum over j of term(j).
+  template <class Term>
+  HSIFAST_INLINE A sum(Index count, const Term& term) const {
+    A result = 0;
+    row_sums(
+        1, count, [&](Index, Index j) { return term(j); }, [&](Index, A total) { result = total; });
+    return result;
+  }
+
+  // How many lanes march() runs in the time of one.
+  HSIFAST_INLINE constexpr Index lanes() const { return 5 * kLanes<A>; }
+
+  // Independent recurrences, each with two values a and b: start(lane, a, b), then
+  // step(i, lane, a, b) for each i < steps in order, then finish(lane, a, b).
+  template <class Start, class Step, class Finish>
+  HSIFAST_INLINE void march(Index steps, Index count, const Start& start, const Step& step,
+                            const Finish& finish) const {
+    constexpr Index kMost = 8 * kLanes<A>;
+    for (Index first = 0; first < count; first += kMost) {
+      const Index live = lesser(kMost, count - first);
+      A a[kMost] = {}, b[kMost] = {};
+      for (Index k = 0; k < live; ++k) start(first + k, a[k], b[k]);
+      for (Index i = 0; i < steps; ++i)
+        each(live, [&](Index k) { step(i, first + k, a[k], b[k]); });
+      for (Index k = 0; k < live; ++k) finish(first + k, a[k], b[k]);
     }
   }
 

@@ -9,6 +9,9 @@ namespace hsifast::cuda {
 
 constexpr bool kBuilt = HSIFAST_CUDA;
 
+// What a block may use on any card. More has to be asked for.
+constexpr std::size_t kLeastSharedBytes = 48 << 10;
+
 struct Queue {
   int device;
   void* stream;

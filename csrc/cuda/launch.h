@@ -36,6 +36,12 @@ class DeviceGuard {
   int device_, previous_ = 0;
 };
 
+inline int most_shared_bytes(int device) {
+  int bytes = 0;
+  check(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+  return bytes;
+}
+
 struct Grid {
   Index blocks;  // may be cut to the hardware's limit, so kernels stride by gridDim.x
   int threads;
@@ -47,6 +53,11 @@ void launch(void (*kernel)(Parameters...), const Grid& grid, const Queue& queue,
             const Parameters&... arguments) {
   constexpr Index kMaxBlocks = 0x7fffffff;
   const DeviceGuard guard(queue.device);
+  if (grid.shared_bytes > kLeastSharedBytes) {
+    // Always the most, or two host threads could lower each other's limit.
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               most_shared_bytes(queue.device)));
+  }
   enqueue(kernel, static_cast<unsigned>(lesser(grid.blocks, kMaxBlocks)), grid.threads,
           grid.shared_bytes, static_cast<cudaStream_t>(queue.stream), arguments...);
   check(cudaGetLastError());

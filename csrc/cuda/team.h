@@ -31,13 +31,7 @@ struct Team {
                                            const Use& use) const {
 #pragma unroll 1
     for (Index i = threadIdx.x / kWarpSize; i < rows; i += blockDim.x / kWarpSize) {
-      A total = 0;
-#pragma unroll 2
-      for (Index j = threadIdx.x % kWarpSize; j < columns; j += kWarpSize) total += term(i, j);
-      HSIFAST_UNROLL
-      for (int apart = kWarpSize / 2; apart > 0; apart /= 2) {
-        total += __shfl_xor_sync(0xffffffff, total, apart);
-      }
+      const A total = warp_sum(columns, [&](Index j) { return term(i, j); });
       if (threadIdx.x % kWarpSize == 0) use(i, total);
     }
     __syncthreads();
@@ -53,6 +47,42 @@ struct Team {
       for (Index i = 0; i < rows; ++i) total += term(i, j);
       use(j, total);
     });
+  }
+
+  // Each warp takes the whole sum, which saves sharing it.
+  template <class Term>
+  __device__ __forceinline__ A sum(Index count, const Term& term) const {
+    const A total = warp_sum(count, term);
+    __syncthreads();
+    return total;
+  }
+
+  __device__ __forceinline__ Index lanes() const { return blockDim.x; }
+
+  // A thread takes a lane.
+  template <class Start, class Step, class Finish>
+  __device__ __forceinline__ void march(Index steps, Index count, const Start& start,
+                                        const Step& step, const Finish& finish) const {
+    each(count, [&](Index lane) {
+      A a = 0, b = 0;
+      start(lane, a, b);
+#pragma unroll 2
+      for (Index i = 0; i < steps; ++i) step(i, lane, a, b);
+      finish(lane, a, b);
+    });
+  }
+
+ private:
+  template <class Term>
+  __device__ __forceinline__ A warp_sum(Index count, const Term& term) const {
+    A total = 0;
+#pragma unroll 2
+    for (Index j = threadIdx.x % kWarpSize; j < count; j += kWarpSize) total += term(j);
+    HSIFAST_UNROLL
+    for (int apart = kWarpSize / 2; apart > 0; apart /= 2) {
+      total += __shfl_xor_sync(0xffffffff, total, apart);
+    }
+    return total;
   }
 };
 

@@ -6,6 +6,7 @@
 #include "cuda/devices.h"
 #include "python/casters.h"
 #include "shear/shear.h"
+#include "svd/svd.h"
 #include "tv/tv.h"
 
 namespace pybind11::detail {
@@ -43,6 +44,27 @@ struct type_caster<hsifast::cp::Weights> {
   }
 };
 
+template <>
+struct type_caster<hsifast::svd::Factors> {
+  PYBIND11_TYPE_CASTER(hsifast::svd::Factors, const_name("Factors"));
+
+  bool load(handle source, bool) {
+    using T = hsifast::OptionalTensor;
+    return hsifast::python::load_tuple<std::tuple<T, T, T, T>>(
+        source, [&](const auto&... members) { value = {members...}; });
+  }
+};
+
+template <>
+struct type_caster<hsifast::svd::Given> {
+  PYBIND11_TYPE_CASTER(hsifast::svd::Given, const_name("tuple[vectors, values]"));
+
+  bool load(handle source, bool) {
+    return hsifast::python::load_tuple<std::pair<hsifast::Tensor, hsifast::Tensor>>(
+        source, [&](const auto&... members) { value = {members...}; });
+  }
+};
+
 }  // namespace pybind11::detail
 
 PYBIND11_MODULE(_native, module) {
@@ -61,6 +83,11 @@ PYBIND11_MODULE(_native, module) {
   module.def("cp_scratch_size", cp::scratch_size);
   module.def("cp_forward", cp::forward, without_gil);
   module.def("cp_backward", cp::backward, without_gil);
+  module.def("svd_scratch_size", svd::scratch_size);
+  module.def("svd_gram", svd::gram, without_gil);
+  module.def("svd_forward", svd::forward, without_gil);
+  module.def("svd_backward", svd::backward, without_gil);
+  module.attr("svd_most_bands") = svd::kMostBands;
   module.def("tv_step", tv::step, without_gil);
 
   module.def("map_huge_pages", cpu::map_huge_pages, without_gil);

@@ -33,6 +33,12 @@ def check_tensor(name: str, value: object) -> None:
         raise TypeError(f"{name} must be a torch.Tensor, not {type(value).__name__}")
 
 
+def check_real(name: str, tensor: Tensor) -> None:
+    check_tensor(name, tensor)
+    if tensor.is_complex():
+        raise TypeError(f"{describe(name, tensor)} is {tensor.dtype}, but must be real")
+
+
 def check_leading(name: str, tensor: Tensor, axes: str) -> bool:
     """Checks the tensor that the others must match, and says whether it has a batch axis."""
     check_tensor(name, tensor)
@@ -151,8 +157,7 @@ def coefficient(name: str, value: Scalar, x: Tensor, dtype: torch.dtype) -> Tens
 
     if value.ndim > 0 or not value.is_cpu:
         check_device(name, value, "x", x)
-    if value.is_complex():
-        raise TypeError(f"{describe(name, value)} is {value.dtype}, but must be real")
+    check_real(name, value)
     samples = x.shape[0] if x.ndim == 4 else 1
     if value.numel() != 1 and not (value.shape[0] == samples == value.numel() and value.ndim <= 4):
         raise ValueError(

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from hsifast import ops
 from hsifast.arguments import cassi as arguments
-from hsifast.arguments.tensors import Scalar, check_tensor, describe, positive_count
+from hsifast.arguments.tensors import Scalar, check_real, check_tensor, describe, positive_count
 
 Convention = Literal["single", "dual", "circular"]
 
@@ -71,9 +71,7 @@ class CASSI(nn.Module):
             raise ValueError(
                 f"convention must be one of {get_args(Convention)}, not {self.convention!r}"
             )
-        check_tensor("mask", mask)
-        if mask.is_complex():
-            raise TypeError(f"{describe('mask', mask)} is {mask.dtype}, but must be real")
+        check_real("mask", mask)
         per_band = self.convention == "single" and mask.ndim in (3, 4)
         if mask.ndim != 2 and not (per_band and mask.shape[-3] in (1, self.bands)):
             others = f", ({self.bands}, H, W) or (N, {self.bands} or 1, H, W)"

@@ -10,12 +10,14 @@ from torch import Tensor
 
 from hsifast.arguments import cassi as arguments
 from hsifast.arguments.tensors import accumulator, cast, unbatch
+from hsifast.arrays import takes_arrays
 from hsifast.ops import extension
 from hsifast.ops.extension import capsule, context, output
 from hsifast.ops.registration import Arguments, Gradients, Multilinear, Needs
 from hsifast.reference import cassi as reference
 
 
+@takes_arrays
 def cassi_forward(x: Tensor, mask: Tensor | None = None, *, step: int = 2, dim: int = -1) -> Tensor:
     """The snapshot `A x`: masks the cube, shifts band `c` by `c * step` and sums the bands.
 
@@ -35,6 +37,7 @@ def cassi_forward(x: Tensor, mask: Tensor | None = None, *, step: int = 2, dim: 
     return unbatch(forward(*call), batched)
 
 
+@takes_arrays
 def cassi_adjoint(
     y: Tensor, mask: Tensor | None = None, *, bands: int | None = None, step: int = 2, dim: int = -1
 ) -> Tensor:

@@ -7,12 +7,14 @@ from torch import Tensor
 
 from hsifast.arguments import cassi as arguments
 from hsifast.arguments.tensors import Scalar, accumulator, cast, unbatch
+from hsifast.arrays import takes_arrays
 from hsifast.ops import cassi, extension
 from hsifast.ops.extension import capsule, context, output
 from hsifast.ops.registration import Arguments, Fused, Gradients, Kernel, Needs
 from hsifast.reference import cassi as reference
 
 
+@takes_arrays
 def cassi_project(
     x: Tensor,
     y: Tensor,
@@ -44,6 +46,7 @@ def cassi_project(
     return unbatch(_project(*call), batched)
 
 
+@takes_arrays
 def cassi_hqs_step(
     x: Tensor,
     s: Tensor,

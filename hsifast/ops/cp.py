@@ -7,6 +7,7 @@ from torch import Tensor
 
 from hsifast.arguments import cp as arguments
 from hsifast.arguments.tensors import unbatch
+from hsifast.arrays import takes_arrays
 from hsifast.ops import extension
 from hsifast.ops.extension import capsule, context, output
 from hsifast.ops.layout import empty_cube_like
@@ -14,6 +15,7 @@ from hsifast.ops.registration import Gradients, Kernel, Needs, Stateful
 from hsifast.reference import cp as reference
 
 
+@takes_arrays
 def rank1_block(
     x: Tensor,
     channel_weight: Tensor,
@@ -41,6 +43,7 @@ def rank1_block(
     return unbatch(_rank1_block(*call)[0], batched)
 
 
+@takes_arrays
 def cp_attention(
     x: Tensor,
     channel_weight: Tensor,

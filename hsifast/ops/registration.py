@@ -21,6 +21,10 @@ Arguments = tuple[Any, ...]
 _library = torch.library.Library("hsifast", "DEF")
 
 
+def _all(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
 class Kernel:
     """An operator with no derivative. Rules take the schema's arguments, tensors first."""
 
@@ -53,13 +57,15 @@ class Kernel:
         if extension.has_kernels(args[0]):
             self.launch(out, *args)
         else:  # in the layout that the fake kernel promised
-            (out[0] if isinstance(out, tuple) else out).copy_(self.reference(*args))
+            for target, result in zip(_all(out), _all(self.reference(*args)), strict=False):
+                target.copy_(result)
         return out
 
 
 class Differentiable(Kernel):
-    """An operator with one output and all derivatives."""
+    """An operator with all derivatives."""
 
+    results: ClassVar[int] = 1  # with several, a result and its gradient are tuples
     # The rank of each tensor argument with its batch axis, up to which it may broadcast. The
     # first has all its axes.
     ranks: ClassVar[tuple[int, ...]]
@@ -144,11 +150,11 @@ class Fused(Differentiable):
     def transformed(self, *args: Any) -> Tensor:
         return self.composed(*args)
 
-    def jvp(self, tangents: Gradients, *args: Any) -> Tensor:
+    def jvp(self, tangents: Gradients, *args: Any) -> Any:
         # The arguments still carry their tangents.
-        tangent = forward_ad.unpack_dual(self.composed(*args), level=0).tangent
-        assert tangent is not None
-        return tangent
+        results = _all(self.composed(*args))
+        found = tuple(forward_ad.unpack_dual(result, level=0).tangent for result in results)
+        return found if self.results > 1 else found[0]
 
     def backward(self, grad: Tensor, needs: Needs, *saved: Any) -> Gradients:
         create_graph = torch.is_grad_enabled()
@@ -159,17 +165,19 @@ class Fused(Differentiable):
             wanted = [i for i, need in enumerate(needs) if need]
             for i in wanted:  # aliases keep apart arguments that are one tensor, or derive from one
                 args[i] = args[i].view_as(args[i])
+            pairs = zip(_all(self.composed(*args)), _all(grad), strict=True)
+            results, grads = zip(*(pair for pair in pairs if pair[1] is not None), strict=True)
             found = torch.autograd.grad(
-                self.composed(*args), [args[i] for i in wanted], grad, create_graph=create_graph
+                results, [args[i] for i in wanted], grads, create_graph=create_graph
             )
         by_index = dict(zip(wanted, found, strict=True))
         return [by_index.get(i) for i in range(len(needs))]
 
 
 class Stateful(Fused):
-    """Takes a batch and weights, and returns its result and a state (N, S) for its backward.
+    """Takes a batch and weights, and returns its results and a state (N, ...) for its backward.
 
-    `fused_backward` gets the state after the arguments. Callers drop it.
+    `fused_backward` gets the state after the tensor arguments. Callers drop it.
     """
 
     allocate_state: ClassVar[Callable[..., Tensor]]
@@ -178,10 +186,10 @@ class Stateful(Fused):
         return self.reference(*args)
 
     def restore(self, grad: Tensor, *saved: Any) -> Arguments:
-        return saved[:-1]
+        return saved[: self.tensor_count] + saved[self.tensor_count + 1 :]
 
     def as_outputs(self, result: Tensor, args: Arguments) -> Any:
-        return result, self.allocate_state(*args)  # only a fused backward would read it
+        return *_all(result), self.allocate_state(*args)  # only a fused backward would read it
 
     def vmap(self, size: int, in_dims: Sequence[int | None], *args: Any) -> Any:
         if all(dim is None for dim in in_dims[1:]):
@@ -202,7 +210,7 @@ class Stateful(Fused):
 
 
 def _autograd_function(rules: Differentiable) -> Any:
-    count, stateful = rules.tensor_count, isinstance(rules, Stateful)
+    count, results, stateful = rules.tensor_count, rules.results, isinstance(rules, Stateful)
 
     def run(args: Arguments) -> Any:
         if rules._is_direct(args):
@@ -216,7 +224,7 @@ def _autograd_function(rules: Differentiable) -> Any:
 
     def forward(ctx: Any, *args: Any) -> Any:
         outputs = run(args)
-        state = outputs[1:] if stateful else ()
+        state = outputs[-1:] if stateful else ()
         ctx.mark_non_differentiable(*state)
         ctx.set_materialize_grads(False)
         ctx.save_for_forward(*args[:count])
@@ -227,8 +235,9 @@ def _autograd_function(rules: Differentiable) -> Any:
             ctx.saved_options = saved[count:]
         return outputs
 
-    def backward(ctx: Any, grad: Tensor | None, *grad_state: None) -> Gradients:
-        if grad is None:
+    def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
+        grad = grads[0] if results == 1 else grads[:results]
+        if grad is None or (results > 1 and all(part is None for part in grads)):
             return (None,) * len(ctx.needs_input_grad)
         needs = ctx.needs_input_grad[:count]
         gradients = rules.backward(grad, needs, *ctx.saved_tensors, *ctx.saved_options)
@@ -238,7 +247,7 @@ def _autograd_function(rules: Differentiable) -> Any:
         # Left off, as apply() has it, forward mode over forward mode would give zeros.
         with torch_private.forward_mode_enabled(True):
             tangent = rules.jvp(tangents[:count], *ctx.saved_tensors, *ctx.options)
-        return (tangent, None) if stateful else tangent
+        return (*_all(tangent), None) if stateful else tangent
 
     methods = {
         "forward": staticmethod(forward),

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from hsifast.arguments import cassi as arguments
 from hsifast.arguments.tensors import unbatch
+from hsifast.arrays import takes_arrays
 from hsifast.ops import extension
 from hsifast.ops.extension import capsule, context, output
 from hsifast.ops.layout import empty_cube_like
@@ -13,6 +14,7 @@ from hsifast.ops.registration import Arguments, Gradients, Multilinear, Needs
 from hsifast.reference import shearing as reference
 
 
+@takes_arrays
 def shear(x: Tensor, *, step: int = 2, dim: int = -1, wrap: bool = False) -> Tensor:
     """Moves band `c` of a cube by `c * step` pixels along `dim`, as the camera's prism does.
 
@@ -28,6 +30,7 @@ def shear(x: Tensor, *, step: int = 2, dim: int = -1, wrap: bool = False) -> Ten
     return unbatch(_shear(*call), batched)
 
 
+@takes_arrays
 def unshear(x: Tensor, *, step: int = 2, dim: int = -1, wrap: bool = False) -> Tensor:
     """Undoes `shear`: moves each band back, and crops it unless `wrap` is set.
 

@@ -16,7 +16,12 @@ FORWARD, REVERSE, SHUFFLED = range(3)
 
 
 class Settings(ctypes.Structure):
-    _fields_ = (("active", ctypes.c_int), ("order", ctypes.c_int), ("most_blocks", ctypes.c_uint))
+    _fields_ = (
+        ("active", ctypes.c_int),
+        ("order", ctypes.c_int),
+        ("most_blocks", ctypes.c_uint),
+        ("most_shared_bytes", ctypes.c_int),
+    )
 
 
 class Record(ctypes.Structure):

@@ -93,7 +93,7 @@ int main(int, char** argv) try {
   const bool planted = std::string(argv[2]) == "wrong";
   Grid grid{1, kThreads, kThreads * sizeof(float)};
   if (planted && name == "too_many_threads") grid.threads = 1025;
-  if (planted && name == "too_much_shared_memory") grid.shared_bytes = 49 << 10;
+  if (planted && name == "too_much_shared_memory") grid.shared_bytes = 228 << 10;
   if (planted && name == "empty_grid") grid.blocks = 0;
   const bool in_kernel = kernels.count(name);
 

@@ -36,6 +36,7 @@ Thread threads[kMaxThreads];
 std::vector<unsigned char> shared;
 std::mt19937 generator;
 thread_local const char* error;
+thread_local std::size_t allowed_shared_bytes = kMaxSharedBytes;
 
 void stop(State state) {
   threads[threadIdx.x].state = state;
@@ -99,12 +100,15 @@ void run_block() {
 
 }  // namespace
 
+void opt_in(std::size_t shared_bytes) { allowed_shared_bytes = shared_bytes; }
+
 void run_grid(const Launch& launch, const std::function<void()>& thread_body) {
   static std::mutex one_at_a_time;
   const std::lock_guard lock(one_at_a_time);
   record = {launch.stream, current_device, record.launches + 1};
   if (launch.blocks < 1 || launch.blocks > kMaxBlocks || launch.threads < 1 ||
-      launch.threads > kMaxThreads || launch.shared_bytes > kMaxSharedBytes) {
+      launch.threads > kMaxThreads ||
+      launch.shared_bytes > std::exchange(allowed_shared_bytes, kMaxSharedBytes)) {
     error = "invalid configuration: the launch is outside the hardware's limits";
     return;
   }

@@ -19,7 +19,8 @@ enum Order : int { kForward, kReverse, kShuffled };
 struct Settings {
   int active = 1;  // if not, tensors go to the CPU kernels
   Order order = kForward;
-  unsigned most_blocks = 0;  // if not 0, stands in for the hardware's limit on a grid
+  unsigned most_blocks = 0;           // if not 0, stands in for the hardware's limit on a grid
+  int most_shared_bytes = 227 << 10;  // an H100's
 };
 struct Record {
   void* last_stream = nullptr;
@@ -42,6 +43,9 @@ struct Launch {
   std::size_t shared_bytes;
   void* stream;
 };
+
+// Lets this host thread's next launch have more than 48 KB of shared memory.
+void opt_in(std::size_t shared_bytes);
 
 void run_grid(const Launch& launch, const std::function<void()>& thread_body);
 

@@ -1,0 +1,235 @@
+// The passes over a cube on a GPU.
+#include "core/dispatch.h"
+#include "cuda/launch.h"
+#include "svd/passes.h"
+
+namespace hsifast {
+namespace {
+
+using namespace cuda;
+using namespace svd;
+
+// Bands by pixels of one sample.
+struct Window {
+  Index sample, first_band, end_band, first_pixel, end_pixel;
+};
+
+// Calls body(band, pixel, offset) for a block of kBands by `pixels`, with neighbouring threads on
+// neighbouring elements. The offset is meaningless where `live` is false.
+template <int kBands, class Body>
+__device__ __forceinline__ void for_each_element(const View& view, Pixels image, Window window,
+                                                 unsigned pixels, const Body& body) {
+  const auto visit = [&](unsigned band, unsigned pixel, Index pixel_offset) {
+    const Index c = window.first_band + band;
+    body(band, pixel, window.sample * view.sample + c * view.band + pixel_offset,
+         c < window.end_band && window.first_pixel + pixel < window.end_pixel);
+  };
+  if (view.band == 1) {
+#pragma unroll 4
+    for (unsigned i = threadIdx.x; i < kBands * pixels; i += blockDim.x) {
+      visit(i % kBands, i / kBands, image.offset(view, window.first_pixel + i / kBands));
+    }
+    return;
+  }
+  const unsigned pixel = threadIdx.x % pixels;
+  const Index offset = image.offset(view, window.first_pixel + pixel);
+#pragma unroll 8
+  for (unsigned band = threadIdx.x / pixels; band < kBands; band += blockDim.x / pixels) {
+    visit(band, pixel, offset);
+  }
+}
+
+// tile[band][pixel], with a pitch of pixels + 1 against bank conflicts. Zero outside the window.
+template <int kBands, class A>
+__device__ __forceinline__ void load_tile(const View& view, Pixels image, Window window,
+                                          unsigned pixels, A* tile) {
+  for_each_element<kBands>(view, image, window, pixels,
+                           [&](unsigned band, unsigned pixel, Index offset, bool live) {
+                             tile[band * (pixels + 1) + pixel] = live ? view.read<A>(offset) : 0;
+                           });
+}
+
+constexpr int kDepth = 32;    // pixels in a product's tile
+constexpr int kChain = 4096;  // pixels in one running sum
+constexpr int kOwn = 4;       // a thread's rows, and its columns
+
+template <int kSide>
+struct Tiles {
+  Index down, across, count;
+
+  __host__ __device__ explicit Tiles(const Product& job)
+      : down(ceil_div(job.rows, kSide)),
+        across(ceil_div(job.columns, kSide)),
+        count(job.symmetric ? down * (down + 1) / 2 : down * across) {}
+};
+
+// A block sums a square of the result over one chunk. Blocks of one chunk are neighbours, and so
+// find its pixels in the second cache.
+template <int kSide>
+__global__ void __launch_bounds__(kMaxBlockThreads, kMinResidentBlocks)
+    product_kernel(const __grid_constant__ Product job) {
+  constexpr int kApart = kSide / kOwn, kPitch = kDepth + 1;
+  double *const left = shared_memory<double>(), *const other = left + kSide * kPitch;
+  const Tiles<kSide> tiles(job);
+  const unsigned row = threadIdx.x / kApart, column = threadIdx.x % kApart;
+  for (Index item = blockIdx.x; item < job.samples * job.chunks * tiles.count; item += gridDim.x) {
+    const Index n = item / tiles.count / job.chunks, chunk = item / tiles.count % job.chunks;
+    Index top = 0, side = item % tiles.count;
+    while (side >= (job.symmetric ? top + 1 : tiles.across)) {
+      side -= job.symmetric ? top + 1 : tiles.across;
+      ++top;
+    }
+    const bool diagonal = job.symmetric && top == side;
+    const double* const right = diagonal ? left : other;
+    top *= kSide, side *= kSide;
+
+    const Index begin = job.first_pixel(chunk), end = job.first_pixel(chunk + 1);
+    Index first = begin;
+    do {
+      const bool fresh = first == begin;
+      double sums[kOwn][kOwn] = {};
+      for (const Index stop = lesser(first + kChain, end); first < stop; first += kDepth) {
+        load_tile<kSide>(job.left, job.pixels, {n, top, job.rows, first, end}, kDepth, left);
+        if (!diagonal) {
+          load_tile<kSide>(job.right, job.pixels, {n, side, job.columns, first, end}, kDepth,
+                           other);
+        }
+        __syncthreads();
+#pragma unroll 2
+        for (int p = 0; p < kDepth; ++p) {
+          HSIFAST_UNROLL
+          for (int i = 0; i < kOwn * kOwn; ++i) {
+            sums[i / kOwn][i % kOwn] += left[(row + i / kOwn * kApart) * kPitch + p] *
+                                        right[(column + i % kOwn * kApart) * kPitch + p];
+          }
+        }
+        __syncthreads();
+      }
+      HSIFAST_UNROLL
+      for (int i = 0; i < kOwn * kOwn; ++i) {
+        const Index r = top + row + i / kOwn * kApart, c = side + column + i % kOwn * kApart;
+        if (r >= job.rows || c >= (job.symmetric ? r + 1 : job.columns)) continue;
+        double& total = job.partial(n, chunk)[r * job.pitch + c];
+        total = (fresh ? 0 : total) + sums[i / kOwn][i % kOwn];
+      }
+    } while (first < end);
+  }
+}
+
+template <int kSide>
+void launch_product(const Product& job, const Queue& queue) {
+  const Grid grid{job.samples * job.chunks * Tiles<kSide>(job).count, kSide * kSide / (kOwn * kOwn),
+                  2 * kSide * (kDepth + 1) * sizeof(double)};
+  launch(product_kernel<kSide>, grid, queue, job);
+}
+
+void launch_job(const Product& job, const Queue& queue) {
+  job.rows <= 32 ? launch_product<32>(job, queue) : launch_product<64>(job, queue);
+}
+
+constexpr int kTerms = 16;  // results that a thread sums at once
+constexpr int kBands = 16;  // inputs that a block loads at once
+
+// A thread takes a pixel: sink(first result, sums) gets `matrix` (results, depth) times the inputs.
+// fill(first input) puts those in the tile.
+template <class A, class Fill, class Sink>
+__device__ __forceinline__ void apply(const A* matrix, Index results, Index depth, A* factors,
+                                      const A* tile, const Fill& fill, const Sink& sink) {
+  for (Index first = 0; first < results; first += kTerms) {
+    A sums[kTerms] = {};
+    for (Index input = 0; input < depth; input += kBands) {
+      fill(input);
+      for (unsigned i = threadIdx.x; i < kTerms * kBands; i += blockDim.x) {
+        const Index m = first + i % kTerms, d = input + i / kTerms;
+        factors[i] = m < results && d < depth ? matrix[m * depth + d] : 0;
+      }
+      __syncthreads();
+#pragma unroll 2
+      for (int d = 0; d < kBands; ++d) {
+        const A value = tile[d * (blockDim.x + 1) + threadIdx.x];
+        HSIFAST_UNROLL
+        for (int m = 0; m < kTerms; ++m) sums[m] += factors[d * kTerms + m] * value;
+      }
+      __syncthreads();
+    }
+    sink(first, sums);
+  }
+}
+
+template <class A>
+__global__ void __launch_bounds__(kMixThreads, sizeof(A) == 4 ? 4 : 2)
+    mix_kernel(const __grid_constant__ Mix<A> job) {
+  A *const factors = shared_memory<A>(), *const tile = factors + kTerms * kBands;
+  const unsigned pitch = blockDim.x + 1;
+  const Index per_sample = ceil_div(job.pixels.count, blockDim.x);
+  for (Index item = blockIdx.x; item < job.samples * per_sample; item += gridDim.x) {
+    const Index n = item / per_sample, first_pixel = item % per_sample * blockDim.x;
+    const auto window = [&](Index first, Index end) {
+      return Window{n, first, end, first_pixel, job.pixels.count};
+    };
+    const auto write = [&](Index first, const A(&sums)[kTerms]) {
+      HSIFAST_UNROLL
+      for (int m = 0; m < kTerms; ++m) tile[m * pitch + threadIdx.x] = sums[m];
+      __syncthreads();
+      for_each_element<kTerms>(job.out, job.pixels, window(first, job.up ? job.bands : job.terms),
+                               blockDim.x, [&](unsigned m, unsigned pixel, Index at, bool live) {
+                                 if (live) job.out.write(at, tile[m * pitch + pixel]);
+                               });
+      __syncthreads();
+    };
+    const auto term = [&](Index k) -> A& {
+      return job.spare[(blockIdx.x * job.terms + k) * blockDim.x + threadIdx.x];
+    };
+
+    apply(
+        job.down + n * job.terms * job.bands, job.terms, job.bands, factors, tile,
+        [&](Index c) {
+          load_tile<kBands>(job.in, job.pixels, window(c, job.bands), blockDim.x, tile);
+        },
+        [&](Index first, A(&sums)[kTerms]) {
+          if (first < job.extra_terms) {
+            load_tile<kTerms>(job.extra, job.pixels, window(first, job.extra_terms), blockDim.x,
+                              tile);
+            __syncthreads();
+            HSIFAST_UNROLL
+            for (int m = 0; m < kTerms; ++m) sums[m] += job.gain[n] * tile[m * pitch + threadIdx.x];
+            __syncthreads();
+          }
+          if (!job.up) return write(first, sums);
+          HSIFAST_UNROLL
+          for (int m = 0; m < kTerms; ++m) {
+            if (first + m < job.terms) term(first + m) = sums[m];
+          }
+        });
+    if (!job.up) continue;
+    const auto fill = [&](Index first) {
+#pragma unroll 4
+      for (int d = 0; d < kBands; ++d) {
+        tile[d * pitch + threadIdx.x] = first + d < job.terms ? term(first + d) : 0;
+      }
+    };
+    apply(job.up + n * job.terms * job.bands, job.bands, job.terms, factors, tile, fill, write);
+  }
+}
+
+template <class A>
+void launch_job(const Mix<A>& job, const Queue& queue) {
+  static_assert(kTerms == kBands, "they share a tile");
+  const int threads = static_cast<int>(lesser(kMixThreads, round_up(job.pixels.count, kWarpSize)));
+  const size_t shared_bytes = (kTerms * kBands + kBands * (threads + 1)) * sizeof(A);
+  launch(mix_kernel<A>, {mix_blocks(job.samples, job.pixels.count), threads, shared_bytes}, queue,
+         job);
+}
+
+}  // namespace
+
+template <class Job>
+void run_on_cuda(const Job& job, const Queue& queue) {
+  launch_job(job, queue);
+}
+
+template void run_on_cuda(const Product&, const Queue&);
+template void run_on_cuda(const Mix<float>&, const Queue&);
+template void run_on_cuda(const Mix<double>&, const Queue&);
+
+}  // namespace hsifast
