@@ -31,21 +31,37 @@ def _observer(nm: NDArray[Any]) -> NDArray[Any]:
     return np.stack([sum(lobe(*shape) for shape in lobes) for lobes in _XYZ_LOBES])
 
 
-def _channel_weights(bands: int, wavelengths: NDArray[Any] | None) -> NDArray[Any]:
+def _true_colour_weights(wavelengths: NDArray[Any] | None) -> NDArray[Any] | None:
     """(3, C), such that a flat spectrum is white."""
-    if wavelengths is not None and bands >= 3:
-        weights = _XYZ_TO_SRGB @ _observer(wavelengths) * np.abs(np.gradient(wavelengths))
-        # Each primary sums to about 100 over the visible range. Much less, and it is not covered.
-        if weights.sum(1).min() > 10:
-            return np.asarray(weights / weights.sum(1, keepdims=True))
-    # False colour: the last third of the bands is red, and the first is blue.
-    thirds = np.kron(np.eye(3)[::-1], np.ones(bands)).reshape(3, bands, 3).sum(2)
-    return np.asarray(thirds / bands)
+    if wavelengths is None or len(wavelengths) < 3:
+        return None
+    weights = _XYZ_TO_SRGB @ _observer(wavelengths) * np.abs(np.gradient(wavelengths))
+    # Each primary sums to about 100 over the visible range. Much less, and it is not covered.
+    return weights / weights.sum(1, keepdims=True) if weights.sum(1).min() > 10 else None
 
 
-def linear_rgb(cube: NDArray[Any], wavelengths: NDArray[Any] | None) -> NDArray[Any]:
-    """(H, W, 3) from (C, H, W): true colour if the bands span the visible range, else false."""
-    return np.tensordot(cube, _channel_weights(len(cube), wavelengths), (0, 1))
+def describe(wavelengths: NDArray[Any] | None) -> str:
+    if wavelengths is None:
+        return "false colour; --wavelengths gives true colour"
+    kind = "false" if _true_colour_weights(wavelengths) is None else "true"
+    return f"{kind} colour, for bands from {wavelengths[0]:g} to {wavelengths[-1]:g} nm"
+
+
+def linear_rgb(
+    cube: NDArray[Any], wavelengths: NDArray[Any] | None, nodata: float | None = None
+) -> NDArray[Any]:
+    """(H, W, 3) from (C, H, W): true colour if the bands span the visible range, else false.
+
+    Missing values are black.
+    """
+    weights, bands = _true_colour_weights(wavelengths), len(cube)
+    if weights is None:  # the last third of the bands is red, and the first is blue
+        weights = np.kron(np.eye(3)[::-1], np.ones(bands)).reshape(3, bands, 3).sum(2) / bands
+    rgb = np.empty((*cube.shape[1:], 3))
+    for pixels, row in zip(rgb, cube.swapaxes(0, 1), strict=True):
+        known = np.isfinite(row) if nodata is None else np.isfinite(row) & (row != nodata)
+        pixels[:] = np.where(known, row, 0).T @ weights.T
+    return rgb
 
 
 def white_level(linear: NDArray[Any]) -> float:
