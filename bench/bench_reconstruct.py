@@ -1,22 +1,22 @@
-"""Low-rank TV against GAP-TV on CAVE scenes: 256x256, the last 28 bands, step 2, no noise."""
+"""Our two methods and GAP-TV on CAVE scenes: 256x256, the last 28 bands, and step 2."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
-from pytest_benchmark.fixture import BenchmarkFixture
 from torch import Tensor
 
 import hsifast
+from bench.bench_denoise import Record
 from bench.cassi_peers import VIEWS
-from hsifast import io, metrics
+from hsifast import simulation
+from hsifast.io import read_cube
 
 
 def read_cave_scene(folder: Path) -> Tensor:
-    bands = [np.asarray(Image.open(path), np.float32) for path in sorted(folder.glob("*.png"))]
-    return torch.nn.functional.avg_pool2d(torch.from_numpy(np.stack(bands[-28:])) / 65535, 2)
+    return torch.nn.functional.avg_pool2d(torch.from_numpy(read_cube(folder).data[-28:]) / 65535, 2)
 
 
 def gap_tv(y: Tensor, mask: Tensor) -> Tensor:
@@ -34,7 +34,11 @@ def gap_tv(y: Tensor, mask: Tensor) -> Tensor:
     return x[0]
 
 
-METHODS = {"low-rank TV": lambda y, mask: hsifast.reconstruct(y, mask).cpu(), "GAP-TV": gap_tv}
+METHODS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "DTLP": partial(hsifast.reconstruct, method="dtlp"),
+    "low-rank TV": partial(hsifast.reconstruct, method="tv"),
+    "GAP-TV": gap_tv,
+}
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -42,22 +46,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("sigma", [0, 0.1])
 def bench_reconstruct(
-    request: pytest.FixtureRequest,
-    benchmark: BenchmarkFixture,
-    quality_table: list[list[str]],
-    folder: Path,
-    method: str,
+    pytestconfig: pytest.Config, record: Record, folder: Path, sigma: float, method: str
 ) -> None:
-    option = request.config.option
+    option = pytestconfig.option
     assert option.mask, "--cave needs --mask"
-    (mask_array,) = io.read_arrays(option.mask).values()
-    mask = torch.from_numpy(mask_array).contiguous().to(option.device, torch.float32)
-    scene = read_cave_scene(folder)
-    y = hsifast.cassi_forward(scene.to(option.device), mask)
-    cube = benchmark.pedantic(METHODS[method], (y, mask), rounds=3)  # type: ignore[no-untyped-call]
-    assert benchmark.stats is not None
-    seconds = benchmark.stats.stats.median
-    quality_table.append(
-        [folder.name, method, f"{metrics.psnr(cube, scene):.2f}", f"{seconds:.2f}"]
-    )
+    scene, mask = read_cave_scene(folder), torch.from_numpy(read_cube(option.mask).data[0])
+    y = simulation.noisy(hsifast.cassi_forward(scene, mask)[None], sigma=sigma)[0]
+    job = partial(METHODS[method], y.to(option.device), mask.to(option.device))
+    record(f"{folder.name}, sigma {sigma}", method, job, scene)

@@ -1,11 +1,13 @@
 """The options of `python -m bench`, and its closing tables."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 import torch
 from pytest_benchmark.fixture import BenchmarkFixture
+from torch import Tensor
 
 from bench import report
 from bench.harness import (
@@ -19,9 +21,11 @@ from bench.harness import (
     Setup,
     measure,
 )
+from hsifast import metrics
 
 _RESULTS = pytest.StashKey[Results]()
-_QUALITY = pytest.StashKey[list[list[str]]]()
+_QUALITY = pytest.StashKey[dict[str, dict[str, dict[str, str]]]]()  # by job, scene and method
+_SECONDS_WORTH_REPEATING = 2
 
 
 def _shape(text: str) -> tuple[int, ...]:
@@ -38,12 +42,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--all-gradients", action="store_true", help="also train the mask and the coefficients")
     add("--no-compile", action="store_true", help="leave out the torch.compile contenders")
     add("--cave", type=Path, action="append", default=[], help="a CAVE scene's folder of PNG files")
+    add("--jasper", type=Path, help="the Jasper Ridge cube, for denoising beside those scenes")
     add("--mask", type=Path, help="the 256x256 mask for reconstructing those scenes")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.stash[_RESULTS] = {}
-    config.stash[_QUALITY] = []
+    config.stash[_QUALITY] = {}
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -90,9 +95,23 @@ def race(
 
 
 @pytest.fixture
-def quality_table(request: pytest.FixtureRequest) -> list[list[str]]:
-    """The lines of the table for whole jobs, after its header."""
-    return request.config.stash[_QUALITY]
+def record(
+    request: pytest.FixtureRequest, benchmark: BenchmarkFixture
+) -> Callable[[str, str, Callable[[], Tensor], Tensor], None]:
+    """Times a whole job, and notes its PSNR under a scene and a method."""
+
+    def run(scene: str, method: str, job: Callable[[], Tensor], truth: Tensor) -> None:
+        start = time.perf_counter()
+        score = metrics.psnr(job().cpu(), truth)
+        seconds = time.perf_counter() - start
+        if seconds < _SECONDS_WORTH_REPEATING:
+            benchmark.pedantic(lambda: job().cpu(), rounds=3)  # type: ignore[no-untyped-call]
+            assert benchmark.stats is not None
+            seconds = benchmark.stats.stats.median
+        table = request.config.stash[_QUALITY].setdefault(request.function.__name__, {})
+        table.setdefault(scene, {})[method] = f"{score:.2f} ({seconds:.2f})"
+
+    return run
 
 
 @pytest.hookimpl(trylast=True)
@@ -103,7 +122,7 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     lines = ["", f"torch {torch.__version__}, {where}, {config.option.dtype}, median times"]
     if config.stash[_RESULTS]:
         lines += ["", *report.table(config.stash[_RESULTS], on_gpu)]
-    if config.stash[_QUALITY]:
-        header = ["scene", "method", "PSNR, dB", "seconds"]
-        lines += ["", *report.markdown([header, *config.stash[_QUALITY]])]
+        lines += report.solver_table(config.stash[_RESULTS])
+    for scenes in config.stash[_QUALITY].values():
+        lines += ["", *report.grid("PSNR, dB (seconds)", scenes)]
     terminalreporter.write("\n".join(lines) + "\n")

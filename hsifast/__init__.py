@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from hsifast import models, nn, reference
+    from hsifast import compat, io, metrics, models, nn, reference
+    from hsifast.denoising import denoise
     from hsifast.ops import (
         cassi_adjoint,
         cassi_forward,
         cassi_hqs_step,
         cassi_project,
         cp_attention,
+        mode3_lowrank,
+        mode3_svd,
         rank1_block,
         shear,
         unshear,
@@ -24,7 +27,13 @@ __all__ = [
     "cassi_forward",
     "cassi_hqs_step",
     "cassi_project",
+    "compat",
     "cp_attention",
+    "denoise",
+    "io",
+    "metrics",
+    "mode3_lowrank",
+    "mode3_svd",
     "models",
     "nn",
     "rank1_block",
@@ -34,8 +43,8 @@ __all__ = [
     "unshear",
 ]
 
-_SUBMODULES = {"models", "nn", "reference"}
-_JOBS = {"reconstruct": "reconstruction"}
+_SUBMODULES = {"compat", "io", "metrics", "models", "nn", "reference"}
+_JOBS = {"denoise": "denoising", "reconstruct": "reconstruction"}
 
 
 def __getattr__(name: str) -> object:

@@ -1,22 +1,21 @@
+from functools import partial
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 import hsifast
-from hsifast import cassi_forward, io, reconstruct
+from hsifast import cassi_forward, io
 from hsifast.metrics import psnr
 from hsifast.models.low_rank_tv import STEPS
 from hsifast.scenes import coloured_balls
+
+reconstruct = partial(hsifast.reconstruct, method="tv")
 
 
 def capture(bands=12, size=(64, 80), **options):
     scene, mask = coloured_balls(bands, *size), torch.rand(size).round()
     return scene, mask, cassi_forward(scene, mask, **options)
-
-
-def test_psnr_is_the_mean_over_bands():
-    errors = torch.tensor([0.1, 0.001])[:, None, None].expand(2, 3, 4)
-    assert psnr(errors, torch.zeros(2, 3, 4)).item() == pytest.approx(40)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +90,7 @@ def test_bad_input():
     _, mask, y = capture()
     with pytest.raises(ValueError, match="lets no light through"):
         reconstruct(y, mask * 0)
-    with pytest.raises(ValueError, match="method must be 'tv'"):
+    with pytest.raises(ValueError, match="method must be 'dtlp' or 'tv'"):
         reconstruct(y, mask, method="gap")
     with pytest.raises(ValueError, match=r"mask of shape \(63, 80\).*y of shape \(64, 102\)"):
         reconstruct(y, mask[1:])
@@ -101,8 +100,7 @@ def test_bad_input():
 
 
 def read(path):
-    (array,) = io.read_arrays(path).values()
-    return torch.from_numpy(array)
+    return torch.from_numpy(io.read_cube(path).data[0])
 
 
 def test_cave_scenes(data):

@@ -1,6 +1,7 @@
 """Reads the checkpoints of DTLP's official PyTorch code, wang-lizhi/DTLP_Pytorch."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,20 @@ class Sizes(NamedTuple):
     phases: int
     rank: int
     features: int
+
+
+def read(path: Path) -> Mapping[str, Tensor]:
+    """The state in a file from `torch.save`, alone or beside an optimizer's. No code in it runs."""
+    path.open("rb").close()
+    try:
+        contents = torch.load(path, "cpu", weights_only=True)
+        inner = (value for value in contents.values() if isinstance(value, Mapping))
+        return next((state for state in inner if any(_PREFIX in str(k) for k in state)), contents)
+    except Exception as error:  # a damaged file raises almost anything
+        raise ValueError(
+            f"{path} is damaged, or holds more than tensors. If it is a whole pickled model, save "
+            "its state_dict() with the code that made it"
+        ) from error
 
 
 class _Checkpoint:

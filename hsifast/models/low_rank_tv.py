@@ -70,6 +70,7 @@ class _Misfit:
         self._shares = (self._weights / self._weights.sum()).flatten()
         self._noise_gain = float(unsigned.square().mean().sqrt() * spectra.norm()) / typical_bound
         self._predicted = self._residual = y
+        self.dark_level = y.new_zeros(())
 
     def cube(self, coefficients: Tensor) -> Tensor:
         """(C, H, W), in memory that the next call reuses."""
@@ -85,7 +86,8 @@ class _Misfit:
         """Moves `x` down the gradient at `probe`."""
         self._predicted = self._camera(self.cube(probe))
         self._residual = self._y - self._predicted
-        self._residual -= self._residual.flatten().dot(self._shares)  # the best dark level
+        self.dark_level = self._residual.flatten().dot(self._shares)
+        self._residual -= self.dark_level
         x[0].baddbmm_(self._spectra.mT, self._spread(self._residual), alpha=length)
 
     def noise(self) -> float:
@@ -97,8 +99,11 @@ def _blend(step: int) -> float:
     return max(_LEAST_BLEND, 2 / (step + 2))
 
 
-def solve(y: Tensor, camera: CASSI, steps: Iterable[int]) -> Tensor:
-    """The (C, H, W) cube behind one float32 snapshot. `steps` counts from 0 up to `STEPS`."""
+def solve(y: Tensor, camera: CASSI, steps: Iterable[int]) -> tuple[Tensor, Tensor]:
+    """The (C, H, W) cube behind one float32 snapshot, and the sensor's dark level.
+
+    `steps` counts from 0 up to `STEPS`.
+    """
     misfit = _Misfit(y, camera)
     x = misfit.first_guess()
     size = x.square().sum(2).sqrt()
@@ -115,4 +120,4 @@ def solve(y: Tensor, camera: CASSI, steps: Iterable[int]) -> Tensor:
         planned = scale * _FIRST_WEIGHT * (_LAST_WEIGHT / _FIRST_WEIGHT) ** (step / (STEPS - 1))
         weight = max(planned, _WEIGHT_PER_NOISE * noise, 1e-12)
         tv_step_(x, dual, average, probe, weight * length, _blend(step), _blend(step + 1))
-    return misfit.cube(average).clamp_(min=0)
+    return misfit.cube(average).clamp_(min=0), misfit.dark_level
