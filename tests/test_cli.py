@@ -2,7 +2,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 import torch
@@ -13,8 +12,10 @@ import hsifast
 from hsifast import preview
 from hsifast.cli import main
 from hsifast.scenes import coloured_balls
+from tests.sample_files import save_v73
 
 BANDS = 6
+pytestmark = pytest.mark.filterwarnings("ignore::hsifast.reconstruction.CameraWarning")
 
 
 @pytest.fixture
@@ -46,14 +47,6 @@ def test_outputs_hold_what_the_function_returns(capture, capsys):
     assert saved["wavelengths"].tolist() == [[450, 490, 530, 570, 610, 650]]
     with Image.open("picture.PNG") as picture:
         assert picture.size == (24, 20)
-
-
-def save_v73(path, variables):
-    with h5py.File(path, "w", userblock_size=512) as file:
-        for name, array in variables.items():
-            file.create_dataset(name, data=array.T).attrs["MATLAB_class"] = np.bytes_("single")
-    with Path(path).open("r+b") as file:
-        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
 
 
 def test_files_as_users_save_them_give_the_same_cube(capture):
@@ -103,7 +96,7 @@ def test_ambiguity_is_listed_and_can_be_settled(capture, capsys):
         (["empty.npy"], "cube.npy", "empty.npy is damaged"),
         (["pickled.npy"], "cube.npy", "pickled.npy is damaged"),
         (["nan.npy"], "cube.npy", "NaN or infinite at 1 of"),
-        (["y.txt"], "cube.npy", "y.txt must be a .mat or a .npy"),
+        (["y.txt"], "cube.npy", "y.txt must be a .mat, .npy"),
         (["mask.npy", "y.npy"], "cube.npy", "('mask' 20x24) fits a mask in y.npy ('y' 20x34)"),
         (["y.npy", "mask.npy", "--bands=5"], "cube.npy", "by 2 x (5 - 1)"),
         (["y.npy", "mask.npy", "--step=0"], "cube.npy", "pass --bands"),
@@ -113,13 +106,14 @@ def test_ambiguity_is_listed_and_can_be_settled(capture, capsys):
         (["y.npy", "mask.npy", "--preview=no/p.png"], "cube.npy", "cannot write no/p.png"),
         ([], "./mask.npy", "mask.npy is an input"),
         ([], "no/cube.npy", "cannot write no/cube.npy"),
-        ([], "cube.tif", "cube.tif must be a .mat or a .npy"),
+        ([], "cube.gif", "cube.gif must be a .mat, .npy"),
     ],
 )
 def test_errors_are_one_line_and_change_no_file(capture, capsys, arguments, output, message):
     savemat("cut.mat", {"y": capture[0]})
     Path("cut.mat").write_bytes(Path("cut.mat").read_bytes()[:400])
     Path("empty.npy").touch()
+    Path("y.txt").touch()
     Path("cube.npy").write_text("earlier work")
     np.save("pickled.npy", np.array([{}]))
     capture[0][2, 3] = np.nan

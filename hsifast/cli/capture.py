@@ -11,8 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hsifast import io, ops
+from hsifast import ops
 from hsifast.arguments.cassi import grown, spread
+from hsifast.io.cube import size_text
+from hsifast.io.reading import read_arrays
 
 
 @dataclass
@@ -21,15 +23,22 @@ class Capture:
     mask: Tensor  # (H, W) or (C, H, W)
     bands: int
     origin: str
+    sources: list[Path]
 
 
 def read_capture(options: Namespace) -> Capture:
     """The one pair of arrays whose sizes fit the camera."""
-    snapshots = _candidates(options.snapshot, options.variable, "snapshot", ranks=(2,))
-    masks = _candidates(options.mask, options.mask_variable, "mask", ranks=(2, 3))
-    one_file = options.snapshot.samefile(options.mask)
+    snapshots, snapshot_files = _candidates(options.input, options.variable, "snapshot", ranks=(2,))
+    masks, mask_files = _candidates(options.mask, options.mask_variable, "mask", ranks=(2, 3))
+    one_file = options.input.samefile(options.mask)
     captures = [
-        Capture(y, fitted, bands, f"snapshot {y_name} with mask {mask_name}{layout}")
+        Capture(
+            y,
+            fitted,
+            bands,
+            f"snapshot {y_name} with mask {mask_name}{layout}",
+            snapshot_files + mask_files,
+        )
         for (y_name, y), (mask_name, mask) in product(snapshots.items(), masks.items())
         if not (one_file and y_name == mask_name)
         for layout, arranged in _band_orders(mask).items()
@@ -43,7 +52,7 @@ def read_capture(options: Namespace) -> Capture:
     if not captures:
         along = "width" if options.dim == -1 else "height"
         raise ValueError(
-            f"no snapshot in {options.snapshot} ({', '.join(snapshots)}) fits a mask in "
+            f"no snapshot in {options.input} ({', '.join(snapshots)}) fits a mask in "
             f"{options.mask} ({', '.join(masks)}): its {along} must exceed the mask's by "
             f"{abs(options.step)} x ({options.bands or 'bands'} - 1), and its other side must be "
             "equal. See --step, --dim and --bands"
@@ -51,11 +60,32 @@ def read_capture(options: Namespace) -> Capture:
     return captures[0]
 
 
+def read_mask(options: Namespace, cube_shape: torch.Size) -> tuple[Tensor, list[Path]]:
+    """The one mask that fits a cube, and its files."""
+    masks, files = _candidates(options.mask, options.mask_variable, "mask", ranks=(2, 3))
+    bands, step, dim = cube_shape[0], options.step, options.dim
+    y = torch.empty(grown(cube_shape, spread(bands, step), dim), device="meta")
+    fitting = {
+        name + layout: fitted
+        for name, mask in masks.items()
+        for layout, arranged in _band_orders(mask).items()
+        for fitted, _ in _fits(y, arranged, bands, step, dim)
+    }
+    if len(fitting) > 1:
+        raise ValueError(f"several masks fit: {', '.join(fitting)}. Choose with --mask-variable")
+    if not fitting:
+        raise ValueError(
+            f"no mask in {options.mask} ({', '.join(masks)}) fits a cube of "
+            f"{size_text(cube_shape)}. See --shrink and --last-bands"
+        )
+    return fitting.popitem()[1], files
+
+
 def _candidates(
     path: Path, wanted: str | None, role: str, ranks: tuple[int, ...]
-) -> dict[str, Tensor]:
-    arrays = io.read_arrays(path)
-    labels = {name: f"'{name}' {'x'.join(map(str, array.shape))}" for name, array in arrays.items()}
+) -> tuple[dict[str, Tensor], list[Path]]:
+    arrays, files = read_arrays(path)
+    labels = {name: f"'{name}' {size_text(array.shape)}" for name, array in arrays.items()}
     found = {
         labels[name]: _as_tensor(array)
         for name, array in arrays.items()
@@ -67,7 +97,7 @@ def _candidates(
             f"{path} has no real {kind} array {f'named {wanted!r} ' if wanted else ''}to be the "
             f"{role}; it holds {', '.join(labels.values()) or 'no real arrays'}"
         )
-    return found
+    return found, files
 
 
 def _as_tensor(array: NDArray[Any]) -> Tensor:

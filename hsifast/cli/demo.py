@@ -13,6 +13,7 @@ from torch.utils.benchmark import Timer
 from hsifast import metrics, ops, preview, reference, scenes
 from hsifast.cli.common import choose_device, picture_writer, progress_bar
 from hsifast.cli.info import cpu_description
+from hsifast.io.cube import size_text
 from hsifast.reconstruction import reconstruct
 
 _SHAPE = (len(preview.STANDARD_WAVELENGTHS), 256, 256)
@@ -26,10 +27,11 @@ def run(options: Namespace) -> None:
 
     with picture_writer(options.output) as save:
         start = time.perf_counter()
-        cube = reconstruct(snapshot, mask, progress=progress_bar()).cpu()
+        cube = reconstruct(snapshot, mask, progress=progress_bar("reconstructing")).cpu()
         seconds = time.perf_counter() - start
         save(_side_by_side(scene.cpu(), snapshot.cpu(), cube))
-    print(f"A {_size(scene)} scene, from one {_size(snapshot)} snapshot, in {seconds:.1f} s")
+    sizes = size_text(scene.shape), size_text(snapshot.shape)
+    print("A {} scene, from one {} snapshot, in {:.1f} s".format(*sizes, seconds))
     print(f"PSNR: {metrics.psnr(cube, scene.cpu()):.1f} dB")
     print(f"Wrote {options.output}: the scene, its snapshot and the reconstruction")
 
@@ -39,10 +41,6 @@ def run(options: Namespace) -> None:
     for name in native:
         ours, theirs = _milliseconds(native[name]), _milliseconds(plain[name])
         print(f"  {name:<15}{ours:7.3f} ms against {theirs:7.3f} ms {theirs / ours:6.1f}x faster")
-
-
-def _size(tensor: Tensor) -> str:
-    return "x".join(map(str, tensor.shape))
 
 
 def _side_by_side(scene: Tensor, snapshot: Tensor, cube: Tensor) -> np.typing.NDArray[np.uint8]:

@@ -1,0 +1,1 @@
+"""Trains the networks: one loop, a task for each network, and the scenes that they learn from."""
