@@ -3,7 +3,7 @@ project(hsifast LANGUAGES CXX)
 
 option(HSIFAST_CUDA "Build the CUDA kernels if nvcc is found" ON)
 option(HSIFAST_VECTOR_LEVELS "On x86-64, add AVX2 and AVX-512 kernels to the portable ones" ON)
-option(HSIFAST_PYTHON "Build the Python extension" ON)
+option(HSIFAST_PYTHON "Build the Python extension, or else a library to install" ON)
 option(HSIFAST_STRICT "Fail on a warning, a register spill or a use of local memory" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -38,7 +38,8 @@ target_compile_definitions(hsifast_settings INTERFACE
   HSIFAST_CUDA=$<BOOL:$<TARGET_PROPERTY:hsifast_settings,HAS_CUDA>>)
 
 add_library(hsifast STATIC ${plain_sources})
-target_link_libraries(hsifast PUBLIC hsifast_settings PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+target_link_libraries(hsifast PUBLIC $<BUILD_INTERFACE:hsifast_settings>
+  PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
 
 # Every .simd.cpp file is compiled once for each vector level.
 function(hsifast_add_level level)
@@ -105,4 +106,6 @@ print(*(spec.submodule_search_locations[0] for spec in specs if spec), sep=";", 
     # Our static CUDA runtime and PyTorch's shared one must not take each other's symbols.
     target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
   endif()
+else()
+  include(cmake/Install.cmake)
 endif()

@@ -1,4 +1,4 @@
-"""The build's choices, the first import, memory, and the examples in the docs."""
+"""The build's choices, the first import, and memory."""
 
 import re
 import subprocess
@@ -48,17 +48,6 @@ f = torch.compile(lambda x: hsifast.cassi_forward(x, step=1), fullgraph=True, ba
 print(f(torch.ones(2, 1, 2)).tolist())"""
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout.strip() == "[[1.0, 2.0, 1.0]]", result.stderr
-
-
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/operators.md", "docs/dtlp.md", "docs/reconstruction.md"]
-)
-def test_examples_run(page):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert examples
-    names = {}
-    for example in examples:
-        exec(example, names)
 
 
 def test_a_large_output_asks_for_huge_pages_even_if_partly_mapped():

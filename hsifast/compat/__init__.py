@@ -1,0 +1,1 @@
+"""Thin layers that let other code bases use the operators: `mst` and `deepinv`."""
