@@ -53,6 +53,13 @@ HSIFAST_INLINE void store(T* to, V value) {
     *reinterpret_cast<typename VectorOf<T, kCount>::unaligned*>(to) = value;
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     const auto words = round_to_bfloat16(bit_cast<Vector<std::uint32_t, kCount>>(value));
+#ifdef __AVX2__
+    if constexpr (kCount == 8) {
+      const auto all = bit_cast<__m256i>(words);
+      const __m128i low = _mm256_castsi256_si128(all), high = _mm256_extracti128_si256(all, 1);
+      return _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm_packus_epi32(low, high));
+    }
+#endif
     const auto bits = __builtin_convertvector(words, Vector<std::uint16_t, kCount>);
     memcpy(to, &bits, sizeof bits);
 #ifdef __AVX2__

@@ -64,9 +64,9 @@ template <class Word>
   }
 }
 
-// Row h of a channels-last cube, a pixel at a time, without wrapping.
+// Part of row h of a channels-last cube, a pixel at a time, without wrapping.
 template <class Word>
-[[gnu::flatten]] void move_pixels(const Move job, Index n, Index h) {
+[[gnu::flatten]] void move_pixels(const Move job, Index n, Index h, Index left, Index right) {
   const bool down = job.rows.shift.step != 0;
   const shear::Axis& axis = down ? job.rows : job.columns;
   const Index from_stride = job.from.offset(0, 1, -job.rows.shift.step, -job.columns.shift.step);
@@ -75,12 +75,14 @@ template <class Word>
   };
   // The bands that have a source are a run, which moves little from one pixel to the next.
   Index first = 0, end = 0;
-  for (Index w = 0; w < job.columns.to_extent; ++w) {
-    if (first == end) first = 0, end = job.bands;
-    while (first > 0 && has_source(first - 1, w)) --first;
-    while (end < job.bands && has_source(end, w)) ++end;
-    while (first < end && !has_source(first, w)) ++first;
-    while (first < end && !has_source(end - 1, w)) --end;
+  for (Index w = left; w < right; ++w) {
+    if (!down || w == left) {
+      if (first == end) first = 0, end = job.bands;
+      while (first > 0 && has_source(first - 1, w)) --first;
+      while (end < job.bands && has_source(end, w)) ++end;
+      while (first < end && !has_source(first, w)) ++first;
+      while (first < end && !has_source(end - 1, w)) --end;
+    }
 
     Word* const to = job.to.as<Word>() + job.to.offset(n, 0, h, w);
     if (end - first < job.bands) clear_around(to, 1, job.bands, 0, job.bands);
@@ -97,15 +99,22 @@ void move(const Move& job, int threads) {
   const Index bands = job.bands, height = job.rows.to_extent;
   // Channels-last, all the bands of a row share its cache lines.
   const bool bands_last = job.to.bands_last();
-  const Index per_sample = bands_last ? height : bands;
-  const Loop loop{job.samples * per_sample, job.samples * bands * height * job.columns.to_extent};
+  const bool by_pixel = bands_last && !job.rows.wrap && bands >= 8;
+  // A shift down reads a row for each band. A strip of them stays in the cache for the next rows.
+  const bool in_strips = by_pixel && job.rows.shift.step != 0;
+  const Index width = job.columns.to_extent, strip = greater(1, 1024 / bands);
+  const Index per_sample = in_strips ? ceil_div(width, strip) : bands_last ? height : bands;
+  const Loop loop{job.samples * per_sample, job.samples * bands * height * width};
   parallel_for(loop, threads, [&](Index begin, Index end, std::byte*) {
     for (Index item = begin; item < end; ++item) {
       const Index n = item / per_sample, i = item % per_sample;
       if (!bands_last) {
         move_rows<Word>(job, n, i, 0, height);
-      } else if (!job.rows.wrap && bands >= 8) {
-        move_pixels<Word>(job, n, i);
+      } else if (in_strips) {
+        const Index left = i * strip, right = lesser(left + strip, width);
+        for (Index h = 0; h < height; ++h) move_pixels<Word>(job, n, h, left, right);
+      } else if (by_pixel) {
+        move_pixels<Word>(job, n, i, 0, width);
       } else {
         for (Index c = 0; c < bands; ++c) move_rows<Word>(job, n, c, i, i + 1);
       }
