@@ -47,8 +47,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def bench_denoise(
     pytestconfig: pytest.Config, record: Record, path: Path, sigma: float, case: int, method: str
 ) -> None:
-    if method == "paper's pipeline" and sigma != 0.1:
-        pytest.skip("one noise level shows it")
+    if method != "denoise" and sigma != 0.1:
+        pytest.skip("the others are slow, and one noise level shows them")
     clean = _clean(path)
     x = simulation.noisy(clean, sigma=sigma, stripes=case == 2).to(pytestconfig.option.device)
     record(f"{path.stem}, sigma {sigma}, case {case}", method, partial(METHODS[method], x), clean)

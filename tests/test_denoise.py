@@ -103,6 +103,22 @@ def test_missing_values_stay_and_do_not_spread(kind, value):
     assert psnr(found, truth) > psnr(denoise(striped), truth) - 1.2
 
 
+@pytest.mark.parametrize("kind", ["every other row", "a third of all values"])
+def test_a_cube_that_is_full_of_gaps(kind):
+    missing = torch.rand(CLEAN.shape) < 0.33
+    if kind == "every other row":
+        missing[:] = (torch.arange(64) % 2 == 0)[:, None]
+    x, truth = (cube.masked_fill(missing, torch.nan) for cube in (NOISY, CLEAN))
+    assert psnr(denoise(x), truth) > 28
+
+
+@pytest.mark.parametrize("value", [65535, -3e38])
+def test_a_hot_pixel_does_not_spoil_its_band(value):
+    x, truth = NOISY.clone(), CLEAN.clone()
+    x[3, 5, 5], truth[3, 5, 5] = value, torch.nan
+    assert psnr(denoise(x)[3:4], truth[3:4]) > psnr(denoise(NOISY)[3:4], truth[3:4]) - 3
+
+
 def test_an_undeclared_border_of_zeros_is_left_alone():
     missing = gaps("border")
     found = denoise(NOISY.masked_fill(missing, 0))

@@ -102,7 +102,8 @@ class DPLRTF(Storable):
         down, across = (float(s.square().mean()) for s in self._stripes_both_ways(cube, levels))
         x = cube.values if down >= across else cube.values.mT
         void = cube.void if down >= across or cube.void is None else cube.void.T
-        found = self._noise_and_stripes(gaps.mirrored_into(x, void), progress)
+        bands = torch.arange(len(x), device=x.device)
+        found = self._noise_and_stripes(gaps.mirrored_into(x, void), bands, progress)
         found *= 1 if void is None else ~void
         rank = rank or len(_subspace((x - found[:, 1]) / levels, cube.pixels, None)[1])
         weights = (cube.scales / cube.scales.max()).float()[:, None, None]
@@ -126,17 +127,18 @@ class DPLRTF(Storable):
             levels * (len(shares) / len(live)) ** 0.5,
         )
         constant = stripes.column_offsets(means / unit, shares > 0.5) * unit
-        found = self._noise_and_stripes(gaps.mirrored_into(means - constant, shares <= 0.5), iter)
         # Net-A adds how a stripe drifts or breaks off. Unchecked, it may take an edge for one.
+        striped = (constant.abs() > unit).flatten(1).any(1).nonzero()[:, 0]
+        rest = gaps.mirrored_into(means - constant, shares <= 0.5)
+        drift = self._noise_and_stripes(rest, striped, iter)[:, 1]
         limit = _MOST_DRIFT * constant.abs()
-        return constant + (found[:, 1] - found[:, 1].mean(1, keepdim=True)).clamp(-limit, limit)
+        return constant + (drift - drift.mean(1, keepdim=True)).clamp(-limit, limit)
 
-    def _noise_and_stripes(self, x: Tensor, progress: Progress) -> Tensor:
-        """(C, 2, H, W)."""
-        details, bands = self.net_a.details(x), torch.arange(len(x), device=x.device)
-        found = x.new_empty(len(x), 2, *x.shape[1:])
+    def _noise_and_stripes(self, x: Tensor, bands: Tensor, progress: Progress) -> Tensor:
+        """(C, 2, H, W), and zero for the other bands."""
+        details, found = self.net_a.details(x), x.new_zeros(len(x), 2, *x.shape[1:])
         at_once = max(1, _PIXELS_AT_ONCE * (1 if x.is_cpu else 32) // x[0].numel())
-        for first in progress(range(0, len(x), at_once)):
+        for first in progress(range(0, len(bands), at_once)):
             chosen = bands[first : first + at_once]
             inputs, unit = self.net_a.inputs(details, chosen)
             found[chosen] = in_tiles(self.net_a, inputs, 2, NetA.DEPTH) * unit

@@ -8,7 +8,9 @@ from torch import Tensor
 MOST_RANK = 32
 
 _MOST_SAMPLES = 16384
+_LEAST_PRESENT = 0.5
 _ROUNDS = 12
+_MARGIN = 1.015  # for the error in the noise levels
 _MAD_OF_A_NORMAL = 0.6745
 
 
@@ -17,15 +19,14 @@ def _finest_detail(cube: Tensor, missing: Tensor | None) -> Tensor:
 
     A sample that touches a missing value is NaN.
     """
-    _, height, width = cube.shape
-    down, across = min(2, height), min(2, width)
-    blocks = torch.arange(height // down * (width // across), device=cube.device)
-    rows, columns = blocks // (width // across) * down, blocks % (width // across) * across
-    corners = [(i, j) for i in range(down) for j in range(across)]
-    if missing is not None:
-        void = missing.all(0)
-        whole = ~torch.stack([void[rows + i, columns + j] for i, j in corners]).any(0)
-        rows, columns = rows[whole], columns[whole]
+    live = torch.ones_like(cube[0], dtype=torch.bool) if missing is None else ~missing.all(0)
+    for down, across in ((2, 2), (1, 2), (2, 1)):  # pairs, if the gaps or the sides allow no more
+        corners = [(i, j) for i in range(down) for j in range(across)]
+        height, width = len(live) // down * down, live.shape[1] // across * across
+        whole = torch.stack([live[i:height:down, j:width:across] for i, j in corners]).all(0)
+        rows, columns = whole.nonzero().T * torch.tensor([[down], [across]], device=cube.device)
+        if len(rows):
+            break
     spread = torch.linspace(0, len(rows) - 1, min(len(rows), _MOST_SAMPLES), dtype=torch.float64)
     rows, columns = rows[spread.long()], columns[spread.long()]
     total = cube.new_zeros(len(cube), len(rows))
@@ -49,19 +50,23 @@ def spatial_noise(images: Tensor) -> Tensor:
 
 
 def band_noise(cube: Tensor, missing: Tensor | None) -> Tensor:
-    """(C,): the deviation of what is unrelated both to neighbouring pixels and to other bands.
-
-    It is a factor analysis. From all the variance being noise, each round whitens the bands, and
-    takes away the components that then stand out.
-    """
+    """(C,): the deviation of what is unrelated both to neighbouring pixels and to other bands."""
     details = _finest_detail(cube, missing)
-    bands, count = details.shape
-    alone = _robust_deviation(details)
-    if bands < 3 or count < 8:
-        return alone
-    present = details.isfinite().double().mean(1)
+    levels = _robust_deviation(details)
+    full = details.isfinite().float().mean(1) >= _LEAST_PRESENT
+    if full.sum() >= 3 and details.shape[1] >= 8:
+        # Few bands cannot explain all of each other's texture.
+        most = levels[full] * (1.5 if full.sum() >= 8 else 1)
+        levels[full] = _unexplained(details[full]).minimum(most)
+    return levels
+
+
+def _unexplained(details: Tensor) -> Tensor:
+    """A factor analysis. From all the variance being noise, each round whitens the bands, and takes
+    away the components that then stand out."""
+    (bands, count), present = details.shape, details.isfinite().double().mean(1)
     # With gaps at zero, a band's own variance shrinks less than its covariances do.
-    samples = details.nan_to_num().double() / present.clamp(min=1e-9)[:, None]
+    samples = details.nan_to_num().double() / present[:, None]
     covariance = samples @ samples.T / count
     covariance.diagonal().mul_(present)
     variance = covariance.diagonal() + 1e-30
@@ -75,10 +80,9 @@ def band_noise(cube: Tensor, missing: Tensor | None) -> Tensor:
         variance, before = (variance * change).maximum(least), variance
         if (variance / before).log().abs().max() < 0.02:
             break
-    # Few bands cannot explain all of each other's texture.
-    return variance.sqrt().float().minimum(alone * (1.5 if bands >= 8 else 1))
+    return variance.sqrt().float()
 
 
 def signal_rank(values: Tensor, bands: int, pixels: int) -> int:
     """How many singular values of a cube with unit noise exceed the largest that noise gives."""
-    return max(1, int((values > math.sqrt(bands) + math.sqrt(pixels)).sum()))
+    return max(1, int((values > _MARGIN * (math.sqrt(bands) + math.sqrt(pixels))).sum()))
