@@ -45,6 +45,7 @@ def save_untidy_folder(path):
     for stray in ("Thumbs.db", "._Band_1.PNG", "notes.txt"):
         Path(path, "inner", stray).write_bytes(b"\0\1")
     Image.new("RGB", (50, 40), "red").save(Path(path, "inner", "scene_RGB.png"))
+    Image.new("RGB", (50, 40), "red").save(Path(path, "inner", "band_0.png"))
     Image.new("L", (9, 9)).save(Path(path, "inner", "mask.png"))
 
 
@@ -75,6 +76,7 @@ FORMS = {
     "pixels.TIFF": lambda p: tifffile.imwrite(p, LAST, planarconfig="contig", compression="zlib"),
     "pages.tif": lambda p: tifffile.imwrite(p, CUBE),
     "pages of rows.tif": lambda p: tifffile.imwrite(p, LAST),
+    "unlisted pages.tif": lambda p: tifffile.imwrite(p, CUBE, truncate=True),
     "folder": save_folder,
     "tiff folder": lambda p: save_folder(p, "{}nm.tif", [450.5, *range(460, 1560, 100)]),
     "untidy é": save_untidy_folder,
@@ -171,6 +173,43 @@ def test_several_candidates_are_listed_and_can_be_chosen():
     with pytest.raises(ValueError, match=r"'dark_#.png' \(12 files\), 'day_#.png' .* --variable"):
         read_cube("f")
     np.testing.assert_array_equal(read_cube("f", variable="day_#.png").data, CUBE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("ENVI", "\ufeff\r\nENVI", None),
+        (" = ", "\t=\t", None),
+        ("interleave = bil", "INTERLEAVE = BIL", None),
+        ("ENVI", "XML", "starts with ENVI"),
+        ("interleave = bil", "", "interleave must be"),
+        ("data type = 12", "", "lacks the data type"),
+        ("data type = 12", "data type = 1", "does not fit its header"),
+        ("bands = 12", "bands = 11", "does not fit its header"),
+    ],
+)
+def test_edited_envi_headers(old, new, message):
+    save_envi("a.raw", "a.hdr", CUBE, "bil")
+    Path("a.hdr").write_text(Path("a.hdr").read_text().replace(old, new))
+    if message is None:
+        np.testing.assert_array_equal(read_cube("a.raw").data, CUBE)
+    else:
+        with pytest.raises(ValueError, match=message):
+            read_cube("a.hdr")
+
+
+def test_what_is_not_one_cube_is_not_read_as_one():
+    savemat("batch.mat", {"x": np.stack([LAST, LAST]), "mask": LAST[..., 0]})
+    savemat("spectra.mat", {"x": CUBE.reshape(12, -1)})
+    save_folder("twice", numbers=[*range(1, 12), "05"])
+    for name, message in [
+        ("batch.mat", "more axes"),
+        ("spectra.mat", "list of spectra"),
+        ("twice", "same band"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            read_cube(name)
+    assert read_cube("spectra.mat", band_axis=0).data.shape == (1, 12, 2000)
 
 
 CUT = ["last.mat", "v73.mat", "first.npy", "middle.npz", "groups.h5", "bip é.dat", "planar.tif"]

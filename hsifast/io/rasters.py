@@ -3,19 +3,19 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hsifast.io import envi
 from hsifast.io.band_axis import bands_first, find_band_axis
 from hsifast.io.cube import Array, Cube, FileError, blaming, check_fits, library
 
 # Naming the driver keeps a file from passing as one that refers to others.
 DRIVERS = {".tif": "GTiff", ".tiff": "GTiff", ".png": "PNG", ".bmp": "BMP", ".pgm": "PNM"}
 DRIVERS |= {".jpg": "JPEG", ".jpeg": "JPEG", ".jp2": "JP2OpenJPEG"}
-ENVI_DATA_SUFFIXES = (".img", ".raw", ".dat", ".bsq", ".bil", ".bip", ".bin")
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # or it prints beside our error
 
@@ -33,33 +33,13 @@ def _dataset(path: Path, name: Path | str, mode: str = "r", **options: Any) -> I
             yield dataset
 
 
-def envi_headers(path: Path) -> list[Path]:
-    names = {f"{path.stem}.hdr".lower(), f"{path.name}.hdr".lower()}
-    return [other for other in path.parent.iterdir() if other.name.lower() in names]
-
-
-def _envi_data(header: Path) -> Path:
-    names = {(header.stem + suffix).lower() for suffix in ("", *ENVI_DATA_SUFFIXES)}
-    found = sorted(p for p in header.parent.iterdir() if p.name.lower() in names and p.is_file())
-    if len(found) != 1:
-        beside = " and ".join(p.name for p in found) or "no data file"
-        raise FileError(f"{header} has {beside} beside it; name the data file itself")
-    return found[0]
-
-
 def _pixels(path: Path, dataset: Any) -> Array:
     shape = (dataset.count, dataset.height, dataset.width)
     if "complex" in dataset.dtypes[0]:
         raise FileError(f"{path} holds complex numbers")
-    itemsize, header = np.dtype(dataset.dtypes[0]).itemsize, dataset.tags(ns="ENVI")
-    if dataset.driver == "ENVI" and header.get("file_compression", "0") == "0":
-        # GDAL would fill a cut file up with zeros.
-        needed = int(header.get("header_offset", 0)) + itemsize * int(np.prod(shape, dtype=object))
-        if (size := Path(dataset.name).stat().st_size) < needed:
-            raise FileError(
-                f"{path} is cut: its header describes {needed} bytes, and it has {size}"
-            )
-    check_fits(path, shape, itemsize)
+    if dataset.driver == "ENVI":
+        envi.check(path, dataset)
+    check_fits(path, shape, np.dtype(dataset.dtypes[0]).itemsize)
     pixels = dataset.read()
     if dataset.colorinterp[0].name == "palette":
         colours = dataset.colormap(1)
@@ -70,7 +50,7 @@ def _pixels(path: Path, dataset: Any) -> Array:
 
 
 def _describe(cube: Cube, dataset: Any) -> None:
-    cube.nodata, cube.sources = dataset.nodata, tuple(map(Path, dataset.files))
+    cube.nodata = dataset.nodata
     cube.crs = dataset.crs.to_wkt() if dataset.crs else None
     cube.transform = None if dataset.transform.is_identity else tuple(dataset.transform)[:6]
     bands = [dataset.tags(band) for band in dataset.indexes]
@@ -95,46 +75,44 @@ def _describe(cube: Cube, dataset: Any) -> None:
 
 
 def read(path: Path, band_axis: int | None = None) -> Cube:
-    suffix = path.suffix.lower()
-    driver = DRIVERS.get(suffix, "ENVI")
-    data_file = (_envi_data(path) if suffix == ".hdr" else path).absolute()
+    driver = DRIVERS.get(path.suffix.lower(), "ENVI")
+    files = envi.pair(path) if driver == "ENVI" else None
     with (
         blaming(path, f"a valid {driver} file"),
-        _dataset(path, data_file, driver=driver) as dataset,
+        envi.tidied(*files) if files else nullcontext(path.absolute()) as name,
+        _dataset(path, name, driver=driver) as dataset,
     ):
         cube = Cube(_pixels(path, dataset))
         _describe(cube, dataset)
-        if driver == "GTiff":
-            _check_last_page(path)
-            if names := dataset.subdatasets:
-                _add_pages(path, cube, sorted(names, key=lambda n: int(n.split(":")[1])), band_axis)
+        cube.sources = files or tuple(map(Path, dataset.files))
+        stack = _pages(path, cube.data, dataset.subdatasets) if driver == "GTiff" else None
+    if stack is not None:
+        # Pages are usually bands, but tifffile makes them of any array's first axis.
+        if band_axis is None:
+            band_axis = find_band_axis(path, stack, bands=None, nodata=cube.nodata, customary=0)
+        cube.data, cube.wavelengths, cube.raster_details = bands_first(stack, band_axis), None, {}
     return cube
 
 
-def _check_last_page(path: Path) -> None:
-    """GDAL takes the pages before a cut for all there are."""
+def _pages(path: Path, first: Array, names: list[str]) -> Array | None:
+    """The stack of a TIFF's pages, if it has several. GDAL misses a cut, and unlisted pages."""
     with library("tifffile", path).TiffFile(path) as file:
         file.filehandle.seek(file.pages.next_page_offset)
         if file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
             raise FileError(f"{path} is cut after page {len(file.pages)}")
-
-
-def _add_pages(path: Path, cube: Cube, names: list[str], band_axis: int | None) -> None:
-    """Pages are usually bands, but tifffile makes them of any array's first axis."""
-    check_fits(path, (len(names), *cube.data.shape), cube.data.itemsize)
-    pages = []
-    for name in names:
+        if not names and file.series[0].size > first.size:  # as ImageJ writes large stacks
+            check_fits(path, file.series[0].shape, first.itemsize)
+            pages = list(file.asarray().reshape(-1, *first.shape))
+        else:
+            check_fits(path, (len(names), *first.shape), first.itemsize)
+            pages = []
+    for name in sorted(names, key=lambda name: int(name.split(":")[1])):
         with _dataset(path, name, driver="GTiff") as page:
             pages.append(_pixels(path, page))
-    pages = [page for page in pages if page.shape == cube.data.shape]  # not thumbnails
-    if len(pages) == 1:
-        return
-    if len(cube.data) > 1:
-        raise FileError(f"{path} holds {len(pages)} pages of {len(cube.data)} bands, not one cube")
-    stack = np.concatenate(pages)
-    if band_axis is None:
-        band_axis = find_band_axis(path, stack, bands=None, nodata=cube.nodata, customary=0)
-    cube.data, cube.wavelengths, cube.raster_details = bands_first(stack, band_axis), None, {}
+    pages = [page for page in pages if page.shape == first.shape]  # not thumbnails
+    if len(pages) > 1 and len(first) > 1:
+        raise FileError(f"{path} holds {len(pages)} pages of {len(first)} bands, not one cube")
+    return np.concatenate(pages) if len(pages) > 1 else None
 
 
 def _envi_list(numbers: Any) -> str:
@@ -166,5 +144,5 @@ def write(path: Path, cube: Cube) -> None:
                 dataset.update_tags(band, wavelength=f"{wavelength:.12g}", **unit)
         dataset.update_tags(ns="ENVI", **header)
     if driver == "ENVI":  # GDAL describes the file by its path, which is a temporary one
-        (header_file,) = envi_headers(path)
+        header_file = envi.headers(path)[0]
         header_file.write_bytes(header_file.read_bytes().replace(bytes(path), path.name.encode()))

@@ -3,7 +3,7 @@
 from os import PathLike
 from pathlib import Path
 
-from hsifast.io import containers, folders, rasters, variables
+from hsifast.io import containers, envi, folders, rasters, variables
 from hsifast.io.cube import Array, Cube, FileError
 
 
@@ -12,7 +12,7 @@ def _check_readable(path: Path) -> None:
         return
     path.open("rb").close()  # the libraries word a missing file badly
     known = (*containers.SUFFIXES, *rasters.DRIVERS, ".hdr")
-    if path.suffix.lower() not in known and not rasters.envi_headers(path):
+    if path.suffix.lower() not in known and not envi.headers(path):
         raise FileError(
             f"{path} must be a .mat, .npy, .npz, .h5 or .tif file, an ENVI file with its .hdr "
             "beside it, or a folder of images"

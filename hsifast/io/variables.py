@@ -12,6 +12,7 @@ from hsifast.io.containers import Variables, loaded, sides
 from hsifast.io.cube import Array, Cube, FileError, size_text
 
 _WAVELENGTHS = r"wave_?lengths?(_?nm)?|wl|wvl|wavs?|lambdas?|bands|band_?cent(er|re)s"
+_MOST_ASPECT = 16
 _NODATA = r"no_?data(_?value)?|_?fill_?value|data_ignore_value|missing_value"
 
 
@@ -50,7 +51,7 @@ def _unmixing_shape(path: Path, variables: Variables) -> tuple[int, int] | None:
 
 
 def _choose(path: Path, variables: Variables, wanted: str | None) -> str:
-    shapes = {name: sides(v) for name, v in variables.items() if len(sides(v)) in (2, 3)}
+    shapes = {name: sides(v) for name, v in variables.items() if len(sides(v)) >= 2}
     labels = {name: f"'{name}' {size_text(sides(v))}" for name, v in variables.items() if sides(v)}
     if wanted is not None:
         shapes = {name: shape for name, shape in shapes.items() if name == wanted.lstrip("/")}
@@ -68,7 +69,7 @@ def _choose(path: Path, variables: Variables, wanted: str | None) -> str:
             return 2 if np.allclose(totals, 1, atol=0.01) else 3  # abundances add up to 1
         if len(shape) == 2:
             return 0
-        is_picture = 3 in (shape[0], shape[2]) or variables[name].dtype.kind == "b"
+        is_picture = 3 in (shape[0], shape[-1]) or variables[name].dtype.kind == "b"
         return 1 if is_picture else 3
 
     best = [name for name in shapes if standing(name) == max(map(standing, shapes))]
@@ -77,11 +78,18 @@ def _choose(path: Path, variables: Variables, wanted: str | None) -> str:
             f"{path} holds several arrays that could be the cube: "
             f"{', '.join(labels[name] for name in best)}. Choose one with --variable"
         )
+    if len(shapes[best[0]]) > 3:
+        raise FileError(f"{path} holds {labels[best[0]]}, which has more axes than a cube")
     return best[0]
 
 
-def _from_matrix(matrix: Array, image: tuple[int, int] | None) -> Array:
+def _from_matrix(path: Path, matrix: Array, image: tuple[int, int] | None, settled: bool) -> Array:
     if image is None or image[0] * image[1] not in matrix.shape:
+        if not settled and max(matrix.shape) > _MOST_ASPECT * min(matrix.shape):
+            raise FileError(
+                f"{path} has a {size_text(matrix.shape)} matrix, which may be a list of spectra. "
+                "Save it as a 3-D array, or pass --band-axis 0 if it is one image"
+            )
         return matrix[None]
     spectra = matrix if matrix.shape[1] == image[0] * image[1] else matrix.T
     return spectra.reshape(-1, image[1], image[0]).transpose(0, 2, 1)  # MATLAB counts down columns
@@ -93,11 +101,12 @@ def read(path: Path, variable: str | None, band_axis: int | None) -> Cube:
         array, nodata = loaded(path, variables[name]), _number(variables, _NODATA, name)
         lists = (v for v in _named(variables, _WAVELENGTHS, name) if len(sides(v)) == 1)
         wavelengths = next((loaded(path, v) for v in lists if v.size in array.shape), None)
+        if band_axis is None and (stated := _number(variables, "band_axis")) in (0, 1, 2):
+            band_axis = int(stated or 0)
         if array.ndim == 2:
-            cube = Cube(bands_first(_from_matrix(array, _unmixing_shape(path, variables)), 0))
+            image = _unmixing_shape(path, variables)
+            cube = Cube(bands_first(_from_matrix(path, array, image, band_axis is not None), 0))
         else:
-            if band_axis is None and (stated := _number(variables, "band_axis")) in (0, 1, 2):
-                band_axis = int(stated or 0)
             if band_axis is None:
                 bands = None if wavelengths is None else len(wavelengths)
                 customary = 2 if path.suffix.lower() == ".mat" else None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hsifast.files import check_apart, replacing
-from hsifast.io import rasters
+from hsifast.io import envi, rasters
 from hsifast.io.cube import NANOMETRES, Array, Cube, FileError, library
 
 _MOST_MATLAB_BYTES = 2**31 - 2**16
@@ -59,7 +59,7 @@ def _write_raster(path: Path, cube: Cube) -> str:
 
 
 _WRITERS = {".npy": _write_npy, ".mat": _write_mat}
-_WRITERS |= dict.fromkeys((".tif", ".tiff", ".hdr", *rasters.ENVI_DATA_SUFFIXES), _write_raster)
+_WRITERS |= dict.fromkeys((".tif", ".tiff", ".hdr", *envi.DATA_SUFFIXES), _write_raster)
 
 
 @contextmanager
@@ -74,9 +74,9 @@ def cube_writer(path: Path, inputs: Iterable[Path], nbytes: int) -> Iterator[Cal
         library("rasterio", path)
     targets = [path]
     if suffix == ".hdr":
-        has_suffix = Path(path.stem).suffix.lower() in rasters.ENVI_DATA_SUFFIXES
+        has_suffix = Path(path.stem).suffix.lower() in envi.DATA_SUFFIXES
         targets.insert(0, path.with_suffix("" if has_suffix else ".img"))
-    if suffix in (".hdr", *rasters.ENVI_DATA_SUFFIXES):
+    if suffix in (".hdr", *envi.DATA_SUFFIXES):
         targets.append(targets[0].with_suffix(".hdr"))
     check_apart(targets, inputs)
 
