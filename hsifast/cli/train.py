@@ -122,6 +122,8 @@ def _settings(options: Namespace) -> dict[str, Any]:
 def _model(options: Namespace, band_counts: set[int]) -> DTLP | DPLRTF:
     kind: type[DTLP | DPLRTF] = DTLP if options.model == "dtlp" else DPLRTF
     settings = _settings(options)
+    if getattr(options, "network", None) and not options.init:
+        raise ValueError("--network needs --init, for the weights of the other network")
     if options.init:
         if settings:
             raise ValueError(f"{options.init} has its own configuration, so --set cannot be used")
