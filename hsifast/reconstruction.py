@@ -15,6 +15,8 @@ from hsifast.models import DTLP, low_rank_tv, weights
 from hsifast.models.dtlp import brightness
 from hsifast.nn import CASSI
 
+_MOST_NEGATIVE, _MOST_SECOND_PATTERN = 0.2, 0.1
+
 
 class CameraWarning(UserWarning):
     """The shipped weights do not fit a camera, so the default method was low-rank TV."""
@@ -62,7 +64,7 @@ def reconstruct(
     check_broadcast("mask", mask, arguments.cube_shape(y.shape, bands, step, dim), "y", y)
     if mask.numel() and not mask.any():
         raise ValueError(f"{describe('mask', mask)} lets no light through")
-    model = _fitting_model(method, model, bands, step, y.device)
+    model = _fitting_model(method, model, mask, bands, step)
 
     snapshots = y if batched else y[None]
     cubes = y.new_empty(arguments.cube_shape(snapshots.shape, bands, step, dim))
@@ -88,21 +90,34 @@ def reconstruct(
 
 
 def _fitting_model(
-    method: str | None, model: DTLP | None, bands: int, step: int, device: torch.device
+    method: str | None, model: DTLP | None, mask: Tensor, bands: int, step: int
 ) -> DTLP | None:
     if method == "tv":
         if model is not None:
             raise ValueError("low-rank TV takes no weights")
         return None
-    chosen = model or weights.shipped(DTLP, device)
-    if chosen.bands == bands and chosen.step in (None, abs(step)):
+    chosen, asked = model or weights.shipped(DTLP, mask.device), bool(method or model)
+    if chosen.bands != bands or chosen.step not in (None, abs(step)):
+        trained = f"{chosen.bands} bands" + (f" and step {chosen.step}" if chosen.step else "")
+        misfit = f"the DTLP weights are for {trained}, but this camera has {bands} and step {step}"
+        if asked:
+            raise ValueError(f"{misfit}. Use the method 'tv', or weights from `hsifast train dtlp`")
+    elif asked or _is_one_aperture(mask):
         return chosen
-    trained = f"{chosen.bands} bands" + ("" if chosen.step is None else f" and step {chosen.step}")
-    misfit = f"the DTLP weights are for {trained}, but this camera has {bands} and step {step}"
-    if method or model:
-        raise ValueError(f"{misfit}. Use the method 'tv', or weights from `hsifast train dtlp`")
+    else:
+        misfit = "the DTLP weights are for a mask that is not negative, and alike in all bands"
     warnings.warn(f"{misfit}, so the method is 'tv'", CameraWarning, stacklevel=4)
     return None
+
+
+def _is_one_aperture(mask: Tensor) -> bool:
+    """Each band may have its own gain. With other masks, low-rank TV alone measures better."""
+    if not mask.numel() or mask.min() < -_MOST_NEGATIVE * mask.max():
+        return not mask.numel()
+    if mask.ndim < 3 or min(mask.shape[-3], mask.shape[-2:].numel()) < 2:
+        return True
+    first, second = ops.mode3_svd(mask, 2).values.unbind(-1)
+    return bool((second <= _MOST_SECOND_PATTERN * first).all())
 
 
 def _solve(

@@ -47,6 +47,17 @@ def test_whole_jobs_from_several_threads():
         assert_close(list(pool.map(jobs, cubes)), list(map(jobs, cubes)))
 
 
+def test_whole_jobs_ignore_the_default_dtype():
+    cube, mask = torch.rand(28, 24, 24), torch.rand(24, 24)
+    y = hsifast.cassi_forward(cube, mask)
+    expected = hsifast.denoise(cube), hsifast.reconstruct(y, mask)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_close((hsifast.denoise(cube), hsifast.reconstruct(y, mask)), expected)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def through_dtlp(model, x):
     camera = CASSI(x[0, 0], 4)
     return model(camera(x), camera, x / 2)

@@ -122,10 +122,8 @@ class DPLRTF(Storable):
     def _stripes(self, x: Tensor, live: Tensor, levels: Tensor) -> Tensor:
         """In blocks of rows, whose means have less noise and cost Net-A less time."""
         shares = _averaged(live[None])[0]
-        means, unit = (
-            _averaged(x) / shares.clamp(min=1e-9),
-            levels * (len(shares) / len(live)) ** 0.5,
-        )
+        means = _averaged(x) / shares.clamp(min=1e-9)
+        unit = levels * (len(shares) / len(live)) ** 0.5
         constant = stripes.column_offsets(means / unit, shares > 0.5) * unit
         # Net-A adds how a stripe drifts or breaks off. Unchecked, it may take an edge for one.
         striped = (constant.abs() > unit).flatten(1).any(1).nonzero()[:, 0]
@@ -154,7 +152,7 @@ class DPLRTF(Storable):
 def _blocks(height: int, like: Tensor) -> Tensor:
     """(rows, H): how much of each row lies in each of the blocks that cover the height."""
     count = min(height, _STRIPE_ROWS)
-    edges = torch.linspace(0, height, count + 1, device=like.device)[:, None]
+    edges = torch.linspace(0, height, count + 1, dtype=like.dtype, device=like.device)[:, None]
     covered = (edges - torch.arange(height, device=like.device)).clamp(0, 1)
     return covered.diff(dim=0)
 

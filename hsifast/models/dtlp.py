@@ -19,9 +19,9 @@ DataStep = Literal["hqs", "projection"]
 
 def brightness(y: Tensor, cassi: CASSI) -> float:
     """About the peak of the scene behind one snapshot. Weights are trained for a peak of 1."""
-    flat = cassi.adjoint(torch.ones_like(y)).sum(0).mean()
+    flat = cassi.adjoint(torch.ones_like(y)).abs().sum(0).mean()
     brightest = y.abs().flatten().topk(1 + y.numel() // 1000, sorted=False).values.min()
-    return 1.5 * float((brightest if brightest > 0 else y.abs().max()) / flat.abs()) or 1.0
+    return 1.5 * float((brightest if brightest > 0 else y.abs().max()) / flat) or 1.0
 
 
 class DTLP(Storable):
