@@ -1,5 +1,7 @@
 """The adapters, against the conventions that they promise."""
 
+import copy
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -98,7 +100,7 @@ def test_deepinv_plug_and_play(deepinv):
         params_algo={"stepsize": 10.0, "g_param": 0.03},
     )
     y = camera(scene)
-    found = solver(y, camera)
+    found = copy.deepcopy(solver)(y, camera)  # the denoiser remembers its last call
     assert psnr(found, scene) > psnr(camera.A_dagger(y), scene) + 3
     iterative = deepinv.physics.LinearPhysics(camera.A, camera.A_adjoint, tol=1e-6)
     assert psnr(found, solver(y, iterative)) > 50

@@ -157,7 +157,7 @@ __device__ __forceinline__ void apply(const A* matrix, Index results, Index dept
 }
 
 template <class A>
-__global__ void __launch_bounds__(kMixThreads, sizeof(A) == 4 ? 4 : 2)
+__global__ void __launch_bounds__(kMixThreads, sizeof(A) == 4 ? 3 : 2)
     mix_kernel(const __grid_constant__ Mix<A> job) {
   A *const factors = shared_memory<A>(), *const tile = factors + kTerms * kBands;
   const unsigned pitch = blockDim.x + 1;
