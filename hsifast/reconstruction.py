@@ -142,7 +142,8 @@ def _solve(
     y = y.contiguous() / unit
     if model.warm:
         start, dark_level = low_rank_tv.solve(y, camera, steps)
-        cube = model(y - dark_level, camera, start)
+        trusted = camera(start).lerp(y - dark_level, low_rank_tv.fading(y, camera))
+        cube = model(trusted, camera, start)
     elif model.tile:  # whose weights know a dispersion down the height
         sheared = ops.shear(mask.expand(bands, -1, -1), step=step)
         tiles = model.tiled(

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from hsifast import ops
+from hsifast.arguments.cassi import cube_shape
 from hsifast.nn import CASSI
 from hsifast.ops.tv import tv_step_
 
@@ -45,6 +46,17 @@ def _typical(values: Tensor, brightness: Tensor) -> float:
     return math.sqrt(weights.dot(_capped_squares(values)) / weights.sum().clamp(min=1e-30))
 
 
+def fading(y: Tensor, camera: CASSI) -> Tensor:
+    """How far each pixel of a snapshot is trusted: 1, falling to almost 0 at its ends.
+
+    Pixels that few bands reach would have their noise amplified, and in a real camera they also get
+    light from beside the scene.
+    """
+    ones = y.new_ones(()).expand(cube_shape(y.shape, camera.bands, camera.step, camera.dim))
+    reach = ops.cassi_forward(ones, step=camera.step, dim=camera.dim)
+    return (reach / reach.max()).square()
+
+
 class _Misfit:
     """The weighted squared error of the snapshot of `E c`, less the sensor's dark level.
 
@@ -63,10 +75,7 @@ class _Misfit:
         # Row sums of |A E Et At|: dividing by them bounds the gradient's Lipschitz constant by 1.
         bound = ops.cassi_forward(self._rows.transpose(0, 1), unsigned, **options)
         typical_bound = float(bound[bound > 0].square().mean().sqrt())
-        # Pixels that few bands reach would have their noise amplified, and in a real camera they
-        # also get light from beside the scene.
-        reach = ops.cassi_forward(y.new_ones(()).expand_as(lit), **options)
-        self._weights = (reach / reach.max()).square() / bound.clamp(min=typical_bound / 2)
+        self._weights = fading(y, camera) / bound.clamp(min=typical_bound / 2)
         self._shares = (self._weights / self._weights.sum()).flatten()
         self._noise_gain = float(unsigned.square().mean().sqrt() * spectra.norm()) / typical_bound
         self._predicted = self._residual = y
