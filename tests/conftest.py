@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from hsifast.ops import extension
+from hsifast.ops import extension, plans
 from tests.emulator import build
 
 settings.register_profile(
@@ -24,6 +24,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 CPU_LEVELS = ["baseline", "avx2", "avx512"]
+
+
+@pytest.fixture(autouse=True)
+def _first_calls():
+    plans.forget()
 
 
 def select(backend, monkeypatch, request):

@@ -102,7 +102,10 @@ BAD = [
 
 @pytest.mark.parametrize("module", [hsifast, reference], ids=["native", "reference"])
 @pytest.mark.parametrize(("operator", "change", "error", "message"), BAD)
-def test_message(module, operator, change, error, message):
+@pytest.mark.parametrize("planned", [False, True])
+def test_message(module, operator, change, error, message, planned):
+    if planned:
+        getattr(module, operator)(**GOOD[operator])
     with pytest.raises(error, match=".*".join(map(re.escape, message.split(" ... ")))):
         getattr(module, operator)(**GOOD[operator] | change)
 

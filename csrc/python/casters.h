@@ -5,6 +5,8 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <algorithm>
+
 #include "core/checks.h"
 #include "core/dispersion.h"
 
@@ -42,6 +44,14 @@ inline Tensor to_tensor(const DLTensor& from) {
   return to;
 }
 
+inline Tensor as_batch_of_one(const Tensor& sample) {
+  if (sample.shape.rank == kMaxRank) reject("tensors have at most four dimensions");
+  Tensor batch{sample.data, sample.dtype, sample.device, {sample.shape.rank + 1, {1}}};
+  std::copy_n(sample.shape.extents.begin(), sample.shape.rank, batch.shape.extents.begin() + 1);
+  std::copy_n(sample.strides.begin(), sample.shape.rank, batch.strides.begin() + 1);
+  return batch;
+}
+
 template <class Tuple, class Use>
 bool load_tuple(pybind11::handle source, const Use& use) {
   pybind11::detail::make_caster<Tuple> caster;
@@ -57,15 +67,19 @@ using WithoutGil = pybind11::call_guard<pybind11::gil_scoped_release>;
 
 namespace pybind11::detail {
 
-// The capsule is only borrowed: its own destructor releases the tensor.
+// The capsule is only borrowed: its own destructor releases the tensor. A capsule in a tuple of
+// one is a sample, and gains a batch axis.
 template <>
 struct type_caster<hsifast::Tensor> {
   PYBIND11_TYPE_CASTER(hsifast::Tensor, const_name("dltensor"));
 
   bool load(handle source, bool) {
+    const bool sample = PyTuple_Check(source.ptr()) && PyTuple_GET_SIZE(source.ptr()) == 1;
+    if (sample) source = PyTuple_GET_ITEM(source.ptr(), 0);
     if (!PyCapsule_IsValid(source.ptr(), "dltensor")) return false;
     const void* managed = PyCapsule_GetPointer(source.ptr(), "dltensor");
     value = hsifast::python::to_tensor(static_cast<const DLManagedTensor*>(managed)->dl_tensor);
+    if (sample) value = hsifast::python::as_batch_of_one(value);
     return true;
   }
 };

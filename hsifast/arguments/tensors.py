@@ -145,6 +145,11 @@ def cast_optional(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     return None if tensor is None else cast(tensor, dtype)
 
 
+def host_number(value: float, dtype: torch.dtype) -> Tensor:
+    """Kernels take this by value, so it costs a GPU no launch and no copy."""
+    return torch.scalar_tensor(float(value), dtype=dtype, device="cpu")
+
+
 def coefficient(name: str, value: Scalar, x: Tensor, dtype: torch.dtype) -> Tensor:
     """A number, or one for each sample of `x`, as a tensor of shape (), (1,) or (N,)."""
     if not isinstance(value, Tensor):
@@ -152,8 +157,7 @@ def coefficient(name: str, value: Scalar, x: Tensor, dtype: torch.dtype) -> Tens
             raise TypeError(f"{name} must be a number or a tensor, not {type(value).__name__}")
         if torch.compiler.is_compiling():  # a CPU tensor would rule out CUDA graphs
             return x.new_ones((), dtype=dtype) * value
-        # Kernels take this by value, so it costs a GPU no launch and no copy.
-        return torch.scalar_tensor(float(value), dtype=dtype, device="cpu")
+        return host_number(value, dtype)
 
     if value.ndim > 0 or not value.is_cpu:
         check_device(name, value, "x", x)

@@ -9,10 +9,10 @@ from typing import Any
 from torch import Tensor
 
 from hsifast.arguments import cassi as arguments
-from hsifast.arguments.tensors import accumulator, cast, unbatch
+from hsifast.arguments.tensors import accumulator, cast
 from hsifast.arrays import takes_arrays
 from hsifast.ops import extension
-from hsifast.ops.extension import capsule, context, output
+from hsifast.ops.plans import entry
 from hsifast.ops.registration import Arguments, Gradients, Multilinear, Needs
 from hsifast.reference import cassi as reference
 
@@ -33,8 +33,7 @@ def cassi_forward(x: Tensor, mask: Tensor | None = None, *, step: int = 2, dim: 
     >>> cassi_forward(torch.rand(5, 28, 256, 256), torch.rand(256, 256)).shape
     torch.Size([5, 256, 310])
     """
-    batched, call = arguments.forward(x, mask, step, dim)
-    return unbatch(forward(*call), batched)
+    return _forward(x, mask, step, dim)
 
 
 @takes_arrays
@@ -49,8 +48,7 @@ def cassi_adjoint(
     >>> cassi_adjoint(torch.rand(5, 256, 310), torch.rand(256, 256)).shape
     torch.Size([5, 28, 256, 256])
     """
-    batched, call = arguments.adjoint(y, mask, bands, step, dim)
-    return unbatch(adjoint(*call), batched)
+    return _adjoint(y, mask, bands, step, dim)
 
 
 def summed_axes(mask: Sequence[int]) -> tuple[bool, bool]:
@@ -82,10 +80,8 @@ class CassiForward(Multilinear):
     def allocate(self, x: Tensor, mask: Tensor | None, step: int, dim: int) -> Tensor:
         return x.new_empty(*arguments.snapshot_shape(x.shape, step, dim))
 
-    def launch(self, y: Tensor, x: Tensor, mask: Tensor | None, step: int, dim: int) -> None:
-        extension.native.cassi_forward(
-            capsule(x), capsule(mask), output(y), (step, dim), context(x)
-        )
+    def call(self, capsules: Sequence[Any], options: Arguments, context: Any) -> None:
+        extension.native.cassi_forward(*capsules, options, context)
 
     def save(self, needs: Needs, *args: Any) -> Arguments:
         x, mask, step, dim = args
@@ -109,12 +105,8 @@ class CassiAdjoint(Multilinear):
     def allocate(self, y: Tensor, mask: Tensor | None, bands: int, step: int, dim: int) -> Tensor:
         return y.new_empty(*arguments.cube_shape(y.shape, bands, step, dim))
 
-    def launch(
-        self, x: Tensor, y: Tensor, mask: Tensor | None, bands: int, step: int, dim: int
-    ) -> None:
-        extension.native.cassi_adjoint(
-            capsule(y), capsule(mask), output(x), (step, dim), context(y)
-        )
+    def call(self, capsules: Sequence[Any], options: Arguments, context: Any) -> None:
+        extension.native.cassi_adjoint(*capsules, options[1:], context)
 
     def save(self, needs: Needs, *args: Any) -> Arguments:
         y, mask, _, step, dim = args
@@ -143,10 +135,9 @@ class CassiMaskGradient(Multilinear):
     ) -> Tensor:
         return empty_mask_gradient(x, sum_samples, sum_bands)
 
-    def launch(self, out: Tensor, x: Tensor, y: Tensor, *options: Any) -> None:
-        extension.native.cassi_mask_gradient(
-            [capsule(x)], [capsule(y)], output(out), options[-2:], context(x)
-        )
+    def call(self, capsules: Sequence[Any], options: Arguments, context: Any) -> None:
+        x, y, out = capsules
+        extension.native.cassi_mask_gradient([x], [y], out, options[-2:], context)
 
     def backward(
         self, grad: Tensor, needs: Needs, x: Tensor, y: Tensor, *options: Any
@@ -167,3 +158,5 @@ class CassiMaskGradient(Multilinear):
 forward = CassiForward()
 adjoint = CassiAdjoint()
 mask_gradient = CassiMaskGradient()
+_forward = entry(arguments.forward, forward)
+_adjoint = entry(arguments.adjoint, adjoint)

@@ -1,15 +1,17 @@
 """The two data steps of CASSI solvers. Each is one pass over the cube, and so is its backward."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from hsifast.arguments import cassi as arguments
-from hsifast.arguments.tensors import Scalar, accumulator, cast, unbatch
+from hsifast.arguments.tensors import Scalar, accumulator, cast
 from hsifast.arrays import takes_arrays
 from hsifast.ops import cassi, extension
 from hsifast.ops.extension import capsule, context, output
+from hsifast.ops.plans import entry
 from hsifast.ops.registration import Arguments, Fused, Gradients, Kernel, Needs
 from hsifast.reference import cassi as reference
 
@@ -42,8 +44,7 @@ def cassi_project(
     >>> torch.allclose(hsifast.cassi_forward(x, mask), y)
     True
     """
-    batched, call = arguments.project(x, y, mask, norm, mu, rho, step, dim)
-    return unbatch(_project(*call), batched)
+    return _project(x, y, mask, norm, mu, rho, step, dim)
 
 
 @takes_arrays
@@ -68,8 +69,7 @@ def cassi_hqs_step(
     >>> cassi_hqs_step(x, s, torch.rand(8, 14), torch.rand(8, 8), eps=0.04, tau=0.8).shape
     torch.Size([4, 8, 8])
     """
-    batched, call = arguments.hqs_step(x, s, y, mask, eps, tau, step, dim)
-    return unbatch(_hqs_step(*call), batched)
+    return _hqs_step(x, s, y, mask, eps, tau, step, dim)
 
 
 class _Step(Fused):
@@ -78,10 +78,8 @@ class _Step(Fused):
     def allocate(self, x: Tensor, *others: Any) -> Tensor:
         return torch.empty_like(x)
 
-    def launch(self, out: Tensor, *args: Any) -> None:
-        *tensors, step, dim = args
-        kernel = getattr(extension.native, self.name)
-        kernel(*map(capsule, tensors), output(out), (step, dim), context(out))
+    def call(self, capsules: Sequence[Any], options: Arguments, context: Any) -> None:
+        getattr(extension.native, self.name)(*capsules, options, context)
 
     def composed(self, *args: Any) -> Tensor:
         return self.reference(*args, cassi.forward, cassi.adjoint)
@@ -229,6 +227,6 @@ class CassiStepBackward(Kernel):
             )
 
 
-_project = CassiProject()
-_hqs_step = CassiHqsStep()
+_project = entry(arguments.project, CassiProject())
+_hqs_step = entry(arguments.hqs_step, CassiHqsStep())
 _step_backward = CassiStepBackward()

@@ -6,12 +6,12 @@ from typing import Any
 from torch import Tensor
 
 from hsifast.arguments import cp as arguments
-from hsifast.arguments.tensors import unbatch
 from hsifast.arrays import takes_arrays
 from hsifast.ops import extension
 from hsifast.ops.extension import capsule, context, output
 from hsifast.ops.layout import empty_cube_like
-from hsifast.ops.registration import Gradients, Kernel, Needs, Stateful
+from hsifast.ops.plans import entry
+from hsifast.ops.registration import Arguments, Gradients, Kernel, Needs, Stateful
 from hsifast.reference import cp as reference
 
 
@@ -38,9 +38,7 @@ def rank1_block(
     >>> rank1_block(torch.rand(2, 4, 5), *zeros).unique()
     tensor([0.1250])
     """
-    weights = (channel_weight, channel_bias, spatial_weight, spatial_bias)
-    batched, call = arguments.rank1_block(x, *weights)
-    return unbatch(_rank1_block(*call)[0], batched)
+    return _rank1_block(x, channel_weight, channel_bias, spatial_weight, spatial_bias)
 
 
 @takes_arrays
@@ -72,8 +70,7 @@ def cp_attention(
     torch.Size([8, 4, 5])
     """
     weights = (channel_weight, channel_bias, spatial_weight, spatial_bias)
-    batched, call = arguments.cp_attention(x, *weights, fusion_weight, fusion_bias)
-    return unbatch(_cp_attention(*call)[0], batched)
+    return _cp_attention(x, *weights, fusion_weight, fusion_bias)
 
 
 def _exported(weights: Sequence[Tensor | None]) -> tuple[Any, ...]:
@@ -81,8 +78,8 @@ def _exported(weights: Sequence[Tensor | None]) -> tuple[Any, ...]:
     return (*[None if w is None else capsule(w.contiguous()) for w in weights], None, None)[:6]
 
 
-def _scratch(state: Tensor, x: Any, weights: tuple[Any, ...], backward: bool) -> Any:
-    return output(state.new_empty(extension.native.cp_scratch_size(x, weights, backward)))
+def _scratch(state: Tensor, x: Any, weights: tuple[Any, ...], backward: bool) -> Tensor:
+    return state.new_empty(extension.native.cp_scratch_size(x, weights, backward))
 
 
 class _Rank1Terms(Stateful):
@@ -97,12 +94,18 @@ class _Rank1Terms(Stateful):
     def allocate(self, x: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
         return empty_cube_like(x, x.shape), self.allocate_state(x, *weights)
 
-    def launch(self, outputs: tuple[Tensor, Tensor], x: Tensor, *weights: Tensor) -> None:
-        (out, state), source, exported = outputs, capsule(x), _exported(weights)
-        scratch = _scratch(state, source, exported, False)
-        extension.native.cp_forward(
-            source, exported, output(out), output(state), scratch, context(x)
-        )
+    def scratch(self, outputs: Arguments, x: Tensor, *weights: Tensor) -> tuple[Tensor]:
+        return (_scratch(outputs[1], capsule(x), _exported(weights), False),)
+
+    def call(self, capsules: Sequence[Any], options: Arguments, context: Any) -> None:
+        x, *weights, out, state, scratch = capsules
+        extension.native.cp_forward(x, (*weights, None, None)[:6], out, state, scratch, context)
+
+    def is_one_call(self, x: Tensor, *weights: Tensor) -> bool:
+        return all(map(Tensor.is_contiguous, weights))
+
+    def launch(self, out: Any, x: Tensor, *weights: Tensor) -> None:
+        super().launch(out, x, *map(Tensor.contiguous, weights))
 
     def fused_backward(self, grad: Tensor, needs: Needs, x: Tensor, *others: Tensor) -> Gradients:
         *weights, state = others
@@ -156,7 +159,7 @@ class CpBackward(Kernel):
             capsule(state.contiguous()),
             destination,
             _exported(out[1:]) if of_weights else None,
-            _scratch(state, lead, exported, True),
+            output(_scratch(state, lead, exported, True)),
             context(grad),
         )
 
@@ -165,6 +168,6 @@ def _fastest_axis(tensor: Tensor) -> int | None:
     return next((a for a in (3, 2, 1) if tensor.stride(a) == 1 and tensor.shape[a] > 1), None)
 
 
-_rank1_block = Rank1Block()
-_cp_attention = CpAttention()
+_rank1_block = entry(arguments.rank1_block, Rank1Block())
+_cp_attention = entry(arguments.cp_attention, CpAttention())
 _backward = CpBackward()

@@ -20,10 +20,14 @@ def capsule(tensor: Tensor | None) -> Any:
     return None if tensor is None else torch_private.to_dlpack(tensor)
 
 
+def is_huge(fresh: Tensor) -> bool:
+    return fresh.nbytes >= _HUGE_PAGE_BYTES and fresh.is_cpu
+
+
 def output(fresh: Tensor | None) -> Any:
     """The capsule of a newly allocated tensor that a kernel will fill."""
     exported = capsule(fresh)
-    if fresh is not None and fresh.nbytes >= _HUGE_PAGE_BYTES and fresh.is_cpu:
+    if fresh is not None and is_huge(fresh):
         native.map_huge_pages(exported, torch.get_num_threads())
     return exported
 

@@ -21,8 +21,25 @@ Arguments = tuple[Any, ...]
 _library = torch.library.Library("hsifast", "DEF")
 
 
-def _all(results: Any) -> tuple[Any, ...]:
+def as_tuple(results: Any) -> tuple[Any, ...]:
     return results if isinstance(results, tuple) else (results,)
+
+
+def is_direct(operands: Arguments) -> bool:
+    """Whether a call may skip the dispatcher, which takes longer than a small kernel."""
+    return (
+        not torch.compiler.is_compiling()
+        and torch_private.in_plain_mode(operands)
+        and torch_private.are_plain([operand for operand in operands if operand is not None])
+    )
+
+
+def _records(operands: Arguments) -> bool:
+    if torch.is_grad_enabled():
+        for operand in operands:
+            if operand is not None and operand.requires_grad:
+                return True
+    return False
 
 
 class Kernel:
@@ -30,7 +47,6 @@ class Kernel:
 
     schema: ClassVar[str]
     allocate: ClassVar[Callable[..., Any]]  # the outputs, unfilled; also the fake kernel
-    launch: ClassVar[Callable[..., None]]  # (outputs, *arguments)
     reference: ClassVar[Callable[..., Any]]  # for devices without a kernel
 
     def __init__(self) -> None:
@@ -44,20 +60,31 @@ class Kernel:
         self.op: Callable[..., Any] = getattr(torch.ops.hsifast, self.name).default
 
     def __call__(self, *args: Any) -> Any:
-        return self._run(*args) if self._is_direct(args) else self.op(*args)
+        return self._run(*args) if is_direct(args[: self.tensor_count]) else self.op(*args)
 
-    def _is_direct(self, args: Arguments) -> bool:
-        # Two trips through the dispatcher into Python take longer than a small kernel.
-        return not torch.compiler.is_compiling() and torch_private.dispatcher_is_idle(
-            args[: self.tensor_count]
-        )
+    def scratch(self, outputs: Arguments, *args: Any) -> tuple[Tensor, ...]:
+        return ()
+
+    def call(self, capsules: Sequence[Any], options: Arguments, context: Any) -> None:
+        """Calls the extension on the tensor arguments, the outputs and the scratch."""
+        raise NotImplementedError
+
+    def is_one_call(self, *args: Any) -> bool:
+        """Whether `launch` does nothing else for these arguments, even if it is overridden."""
+        return True
+
+    def launch(self, out: Any, *args: Any) -> None:
+        count, outputs = self.tensor_count, as_tuple(out)
+        fresh = (*outputs, *self.scratch(outputs, *args))
+        capsules = [*map(extension.capsule, args[:count]), *map(extension.output, fresh)]
+        self.call(capsules, args[count:], extension.context(args[0]))
 
     def _run(self, *args: Any) -> Any:
         out = self.allocate(*args)
         if extension.has_kernels(args[0]):
             self.launch(out, *args)
         else:  # in the layout that the fake kernel promised
-            for target, result in zip(_all(out), _all(self.reference(*args)), strict=False):
+            for target, result in zip(as_tuple(out), as_tuple(self.reference(*args)), strict=False):
                 target.copy_(result)
         return out
 
@@ -83,7 +110,7 @@ class Differentiable(Kernel):
     def transformed(self, *args: Any) -> Tensor:
         """Runs under torch.func's grad and jvp."""
         with torch_private.allow_single_level_function():
-            return self._function.apply(*args)
+            return self.record(self._below_autograd, *args)
 
     def vmap(self, size: int, in_dims: Sequence[int | None], *args: Any) -> Any:
         """Folds the mapped axis into the batch. The result has it first."""
@@ -96,8 +123,8 @@ class Differentiable(Kernel):
 
     def __init__(self) -> None:
         super().__init__()
-        self._function = _autograd_function(self)
-        _library.impl(self.name, self._record, "Autograd")
+        self.record = _autograd_function(self).apply  # (what runs it, *arguments)
+        _library.impl(self.name, self._at_autograd, "Autograd")
         torch.library.register_vmap(
             f"hsifast::{self.name}",
             lambda info, in_dims, *args: (self.vmap(info.batch_size, in_dims, *args), 0),
@@ -105,18 +132,31 @@ class Differentiable(Kernel):
         )
 
     def __call__(self, *args: Any) -> Any:
-        if not self._is_direct(args):
+        operands = args[: self.tensor_count]
+        if not is_direct(operands):
             return self.op(*args)
-        if torch.is_grad_enabled() and torch_private.any_requires_grad(*args):
-            return self._record(*args)
-        return self._run(*args)
+        if not _records(operands):
+            return self._run(*args)
+        if extension.has_kernels(args[0]):
+            return self.record(self._run, *args)
+        return self._at_autograd(*args)
 
-    def _record(self, *args: Any) -> Any:
+    def _at_autograd(self, *args: Any) -> Any:
         if not extension.has_kernels(args[0]):
             return self.as_outputs(self.reference(*args), args)
         if torch_private.under_torch_func():
             return self.as_outputs(self.transformed(*args), args)
-        return self._function.apply(*args)
+        return self.record(self._below_autograd, *args)
+
+    def _below_autograd(self, *args: Any) -> Any:
+        if is_direct(args[: self.tensor_count]):
+            return self._run(*args)
+        with torch_private.below_autograd():
+            if not torch_private.under_torch_func():
+                return self.op(*args)
+            # apply() turns both modes off, but the outer transforms still have to record.
+            with torch.enable_grad(), torch_private.forward_mode_enabled(True):
+                return self.op(*args)
 
     def as_outputs(self, result: Tensor, args: Arguments) -> Any:
         return result
@@ -152,7 +192,7 @@ class Fused(Differentiable):
 
     def jvp(self, tangents: Gradients, *args: Any) -> Any:
         # The arguments still carry their tangents.
-        results = _all(self.composed(*args))
+        results = as_tuple(self.composed(*args))
         found = tuple(forward_ad.unpack_dual(result, level=0).tangent for result in results)
         return found if self.results > 1 else found[0]
 
@@ -165,7 +205,7 @@ class Fused(Differentiable):
             wanted = [i for i, need in enumerate(needs) if need]
             for i in wanted:  # aliases keep apart arguments that are one tensor, or derive from one
                 args[i] = args[i].view_as(args[i])
-            pairs = zip(_all(self.composed(*args)), _all(grad), strict=True)
+            pairs = zip(as_tuple(self.composed(*args)), as_tuple(grad), strict=True)
             results, grads = zip(*(pair for pair in pairs if pair[1] is not None), strict=True)
             found = torch.autograd.grad(
                 results, [args[i] for i in wanted], grads, create_graph=create_graph
@@ -189,7 +229,7 @@ class Stateful(Fused):
         return saved[: self.tensor_count] + saved[self.tensor_count + 1 :]
 
     def as_outputs(self, result: Tensor, args: Arguments) -> Any:
-        return *_all(result), self.allocate_state(*args)  # only a fused backward would read it
+        return *as_tuple(result), self.allocate_state(*args)  # only a fused backward would read it
 
     def vmap(self, size: int, in_dims: Sequence[int | None], *args: Any) -> Any:
         if all(dim is None for dim in in_dims[1:]):
@@ -212,25 +252,17 @@ class Stateful(Fused):
 def _autograd_function(rules: Differentiable) -> Any:
     count, results, stateful = rules.tensor_count, rules.results, isinstance(rules, Stateful)
 
-    def run(args: Arguments) -> Any:
-        if rules._is_direct(args):
-            return rules._run(*args)
-        with torch_private.below_autograd():
-            if not torch_private.under_torch_func():
-                return rules.op(*args)
-            # apply() turns both modes off, but the outer transforms still have to record.
-            with torch.enable_grad(), torch_private.forward_mode_enabled(True):
-                return rules.op(*args)
-
-    def forward(ctx: Any, *args: Any) -> Any:
-        outputs = run(args)
+    def forward(ctx: Any, run: Callable[..., Any], *args: Any) -> Any:
+        outputs = run(*args)
         state = outputs[-1:] if stateful else ()
-        ctx.mark_non_differentiable(*state)
+        if stateful:
+            ctx.mark_non_differentiable(*state)
         ctx.set_materialize_grads(False)
         ctx.save_for_forward(*args[:count])
         ctx.options = args[count:]
-        if True in ctx.needs_input_grad:
-            saved = rules.save(ctx.needs_input_grad[:count], *args)
+        needs = ctx.needs_input_grad[1 : 1 + count]
+        if True in needs:
+            saved = rules.save(needs, *args)
             ctx.save_for_backward(*saved[:count], *state)
             ctx.saved_options = saved[count:]
         return outputs
@@ -239,15 +271,15 @@ def _autograd_function(rules: Differentiable) -> Any:
         grad = grads[0] if results == 1 else grads[:results]
         if grad is None or (results > 1 and all(part is None for part in grads)):
             return (None,) * len(ctx.needs_input_grad)
-        needs = ctx.needs_input_grad[:count]
+        needs = ctx.needs_input_grad[1 : 1 + count]
         gradients = rules.backward(grad, needs, *ctx.saved_tensors, *ctx.saved_options)
-        return (*gradients, *[None] * len(ctx.options))
+        return (None, *gradients, *[None] * len(ctx.options))
 
-    def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Any:
         # Left off, as apply() has it, forward mode over forward mode would give zeros.
         with torch_private.forward_mode_enabled(True):
             tangent = rules.jvp(tangents[:count], *ctx.saved_tensors, *ctx.options)
-        return (*_all(tangent), None) if stateful else tangent
+        return (*as_tuple(tangent), None) if stateful else tangent
 
     methods = {
         "forward": staticmethod(forward),

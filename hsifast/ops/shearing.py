@@ -1,15 +1,15 @@
 """The shear and its inverse. Each is the other's gradient."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
 from hsifast.arguments import cassi as arguments
-from hsifast.arguments.tensors import unbatch
 from hsifast.arrays import takes_arrays
 from hsifast.ops import extension
-from hsifast.ops.extension import capsule, context, output
 from hsifast.ops.layout import empty_cube_like
+from hsifast.ops.plans import entry
 from hsifast.ops.registration import Arguments, Gradients, Multilinear, Needs
 from hsifast.reference import shearing as reference
 
@@ -26,8 +26,7 @@ def shear(x: Tensor, *, step: int = 2, dim: int = -1, wrap: bool = False) -> Ten
             [0., 1., 1., 0.],
             [0., 0., 1., 1.]])
     """
-    batched, call = arguments.shear(x, step, dim, wrap)
-    return unbatch(_shear(*call), batched)
+    return _shear_entry(x, step, dim, wrap)
 
 
 @takes_arrays
@@ -38,8 +37,7 @@ def unshear(x: Tensor, *, step: int = 2, dim: int = -1, wrap: bool = False) -> T
     >>> unshear(shear(cube)).equal(cube)
     True
     """
-    batched, call = arguments.unshear(x, step, dim, wrap)
-    return unbatch(_unshear(*call), batched)
+    return _unshear_entry(x, step, dim, wrap)
 
 
 class _Move(Multilinear):
@@ -51,8 +49,8 @@ class _Move(Multilinear):
         by = 0 if wrap else self.growth * arguments.spread(bands, step)
         return empty_cube_like(x, (samples, bands, *arguments.grown(x.shape, by, dim)))
 
-    def launch(self, out: Tensor, x: Tensor, step: int, dim: int, wrap: bool) -> None:
-        getattr(extension.native, self.name)(capsule(x), output(out), (step, dim), wrap, context(x))
+    def call(self, capsules: Sequence[Any], options: Arguments, context: Any) -> None:
+        getattr(extension.native, self.name)(*capsules, options[:2], options[2], context)
 
     def save(self, needs: Needs, *args: Any) -> Arguments:
         return (None, *args[1:])
@@ -75,3 +73,5 @@ class Unshear(_Move):
 
 _shear = Shear()
 _unshear = Unshear()
+_shear_entry = entry(arguments.shear, _shear)
+_unshear_entry = entry(arguments.unshear, _unshear)

@@ -1,5 +1,6 @@
 """The mode-3 truncated SVD. It reads the cube twice, and keeps only small matrices in between."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,12 +9,13 @@ from torch.nn.functional import pad
 
 from hsifast.arguments import svd as arguments
 from hsifast.arguments.svd import Mode3SVD
-from hsifast.arguments.tensors import accumulator, unbatch
+from hsifast.arguments.tensors import accumulator
 from hsifast.arrays import takes_arrays
 from hsifast.ops import extension
 from hsifast.ops.extension import capsule, context, output
 from hsifast.ops.layout import empty_cube_like
-from hsifast.ops.registration import Gradients, Kernel, Needs, Stateful
+from hsifast.ops.plans import entry
+from hsifast.ops.registration import Arguments, Gradients, Kernel, Needs, Stateful
 from hsifast.reference import svd as reference
 
 _ELEMENTS_PER_QR = 1 << 19
@@ -37,8 +39,7 @@ def mode3_svd(x: Tensor, rank: int) -> Mode3SVD:
     >>> basis.T, values, coeffs.shape
     (tensor([[0.5000, 0.5000, 0.5000, 0.5000]]), tensor([10.]), torch.Size([1, 5, 5]))
     """
-    batched, call = arguments.mode3(x, rank)
-    return arguments.named(batched, *_svd(*call)[:3])
+    return Mode3SVD(*_svd(x, rank))
 
 
 @takes_arrays
@@ -48,8 +49,7 @@ def mode3_lowrank(x: Tensor, rank: int) -> Tensor:
     >>> torch.linalg.matrix_rank(mode3_lowrank(torch.rand(8, 5, 5), 2).flatten(1))
     tensor(2)
     """
-    batched, call = arguments.mode3(x, rank)
-    return unbatch(_lowrank(*call)[0], batched)
+    return _lowrank(x, rank)
 
 
 def _from_qr(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,22 +73,41 @@ def _from_gram(gram: Tensor) -> tuple[Tensor, Tensor]:
     return vectors.mT.flip(1), squares.flip(1).clamp_(min=0).sqrt_().where(finite, torch.nan)
 
 
-def _decompose(x: Tensor, factors: tuple[Any, ...], state: Tensor) -> None:
-    native, (samples, bands) = extension.native, x.shape[:2]
-    source, exported, given = capsule(x), output(state), None
-    size = native.svd_scratch_size(source, exported, False, factors[3] is not None)
-    if samples and x.dtype == torch.float64:
-        given = _from_qr(x)
-    elif samples and bands > native.svd_most_bands:
-        gram_size = native.svd_scratch_size(source, exported, False, False)
-        native.svd_gram(source, exported, output(state.new_empty(gram_size)), context(x))
-        given = _from_gram(state[:, :bands, :bands])
-    adopted = given and tuple(capsule(part.contiguous()) for part in given)
-    scratch = output(state.new_empty(size))
-    native.svd_forward(source, adopted, factors, exported, scratch, context(x))
+def _scratch(x: Tensor, state: Tensor, backward: bool, lowrank: bool) -> Tensor:
+    size = extension.native.svd_scratch_size(capsule(x), capsule(state), backward, lowrank)
+    return state.new_empty(size)
+
+
+def _from_library(x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    if x.dtype == torch.float64:
+        return _from_qr(x)
+    scratch = output(_scratch(x, state, False, False))
+    extension.native.svd_gram(capsule(x), output(state), scratch, context(x))
+    return _from_gram(state[:, : x.shape[1], : x.shape[1]])
 
 
 class _Mode3(Stateful):
+    def scratch(self, outputs: Arguments, x: Tensor, rank: int) -> tuple[Tensor]:
+        return (_scratch(x, outputs[-1], False, self.results == 1),)
+
+    def call(
+        self, capsules: Sequence[Any], options: Arguments, context: Any, given: Any = None
+    ) -> None:
+        x, *results, state, scratch = capsules
+        factors = (None, None, None, *results) if self.results == 1 else (*results, None)
+        extension.native.svd_forward(x, given, factors, state, scratch, context)
+
+    def is_one_call(self, x: Tensor, rank: int) -> bool:
+        in_kernels = x.dtype != torch.float64 and x.shape[1] <= extension.native.svd_most_bands
+        return in_kernels or len(x) == 0
+
+    def launch(self, out: Any, x: Tensor, rank: int) -> None:
+        if self.is_one_call(x, rank):
+            return super().launch(out, x, rank)
+        given = tuple(capsule(part.contiguous()) for part in _from_library(x, out[-1]))
+        fresh = (*out, *self.scratch(out, x, rank))
+        self.call([capsule(x), *map(output, fresh)], (rank,), context(x), given)
+
     def allocate_state(self, x: Tensor, rank: int) -> Tensor:
         samples, bands = x.shape[:2]
         return x.new_empty(samples, bands + rank + 5, bands // 4 * 4 + 4, dtype=torch.float64)
@@ -108,9 +127,6 @@ class Mode3Svd(_Mode3):
             self.allocate_state(x, rank),
         )
 
-    def launch(self, outputs: tuple[Tensor, ...], x: Tensor, rank: int) -> None:
-        _decompose(x, (*map(output, outputs[:3]), None), outputs[3])
-
     def fused_backward(
         self, grads: Gradients, needs: Needs, x: Tensor, state: Tensor, rank: int
     ) -> Gradients:
@@ -123,9 +139,6 @@ class Mode3Lowrank(_Mode3):
 
     def allocate(self, x: Tensor, rank: int) -> tuple[Tensor, Tensor]:
         return empty_cube_like(x, x.shape), self.allocate_state(x, rank)
-
-    def launch(self, outputs: tuple[Tensor, Tensor], x: Tensor, rank: int) -> None:
-        _decompose(x, (None, None, None, output(outputs[0])), outputs[1])
 
     def fused_backward(
         self, grad: Tensor, needs: Needs, x: Tensor, state: Tensor, rank: int
@@ -143,14 +156,13 @@ class Mode3Backward(Kernel):
         return empty_cube_like(x, x.shape)
 
     def launch(self, out: Tensor, x: Tensor, state: Tensor, *grads: Tensor | None) -> None:
-        native, source, exported = extension.native, capsule(x), capsule(state.contiguous())
-        size = native.svd_scratch_size(source, exported, True, grads[3] is not None)
-        scratch = output(state.new_empty(size))
-        native.svd_backward(
-            source, exported, tuple(map(capsule, grads)), output(out), scratch, context(x)
+        state = state.contiguous()
+        scratch = output(_scratch(x, state, True, grads[3] is not None))
+        extension.native.svd_backward(
+            capsule(x), capsule(state), tuple(map(capsule, grads)), output(out), scratch, context(x)
         )
 
 
-_svd = Mode3Svd()
-_lowrank = Mode3Lowrank()
+_svd = entry(arguments.mode3, Mode3Svd())
+_lowrank = entry(arguments.mode3, Mode3Lowrank())
 _backward = Mode3Backward()

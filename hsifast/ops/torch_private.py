@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
+from torch.overrides import has_torch_function
 
 # The base of torch.autograd.Function. Its apply() goes straight to C++, and under torch.func it
 # acts on the current transform alone, as a built-in operator's autograd kernel does.
@@ -23,23 +24,33 @@ def in_dual_level() -> bool:
     return forward_ad._current_level >= 0
 
 
-any_requires_grad = torch._C._any_requires_grad
 _is_wrapped_or_in_mode = torch._C._dispatch_isTensorSubclassLike
 _is_jit_tracing = torch._C._is_tracing
 _is_profiling = torch._C._autograd._profiler_enabled
 
 
-def dispatcher_is_idle(tensors: Sequence[Tensor | None]) -> bool:
-    """Whether a call on these tensors would meet nothing in the dispatcher except autograd."""
-    if under_torch_func() or in_dual_level() or _is_jit_tracing() or _is_profiling():
-        return False
+_is_negated, _is_lazy_zero = Tensor.is_neg, Tensor._is_zerotensor
+
+
+# Where both of these hold, a call would meet nothing in the dispatcher except autograd.
+
+
+def in_plain_mode(arguments: Sequence[Any]) -> bool:
+    return not (
+        has_torch_function(arguments)
+        or under_torch_func()
+        or forward_ad._current_level >= 0
+        or _is_jit_tracing()
+        or _is_profiling()
+    )
+
+
+def are_plain(tensors: Sequence[Tensor]) -> bool:
     for tensor in tensors:
         # DLPack cannot express a lazy negation or a lazy zero.
-        if tensor is not None and (
-            _is_wrapped_or_in_mode(tensor) or tensor.is_neg() or tensor._is_zerotensor()
-        ):
+        if _is_wrapped_or_in_mode(tensor) or _is_negated(tensor) or _is_lazy_zero(tensor):
             return False
-    return not torch.overrides.has_torch_function(tensors)
+    return True
 
 
 def current_stream(device: int) -> int:
