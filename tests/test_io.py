@@ -98,8 +98,10 @@ def test_grey_bands_stored_as_colour_images(mode):
     small = (CUBE // 16).astype(np.uint8)
     Path("f").mkdir()
     for number, band in enumerate(small):
-        image = Image.fromarray(band)
-        (image.quantize(256) if mode == "P" else image.convert(mode)).save(f"f/{number}.png")
+        image = Image.fromarray(255 - band if mode == "P" else band).convert(mode)
+        if mode == "P":
+            image.putpalette(np.arange(255, -1, -1, dtype=np.uint8).repeat(3).tobytes())
+        image.save(f"f/{number}.png")
     np.testing.assert_array_equal(read_cube("f").data, small)
 
 
