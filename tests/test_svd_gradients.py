@@ -116,6 +116,7 @@ def test_a_constant_cube_has_the_exact_gradient_at_rank_one(device):
         (torch.float32, 1e20),
         (torch.float64, 1e-200),
         (torch.float64, 1e200),
+        (torch.float64, 1e250),
     ],
 )
 @pytest.mark.parametrize(("part", "degree"), [(0, 0), (1, 1), (2, 1), (3, 1)])

@@ -300,8 +300,9 @@ struct Differentiate : Sizes {
     const Rows u = state(n).basis();
     const double unit = state(n).unit() == 0 ? 1 : state(n).unit();
     const double size = team.sum(rank * pitch(), [&](Index j) { return fabs(w.data[j]); });
-    const double least = sizeof(A) == 4 ? 0x1p-32 : 0x1p-300, wanted = sqrt(size) / unit;
-    const double share = size == 0 ? 1 : fmin(fmax(wanted, least), 1 / (least * least * least));
+    const double least = sizeof(A) == 4 ? 0x1p-32 : 0x1p-700,
+                 most = sizeof(A) == 4 ? 0x1p96 : 0x1p900;
+    const double share = size == 0 ? 1 : fmin(fmax(sqrt(size) / unit, least), most);
     team.each(rank, bands, [&](Index k, Index c) {
       const A of_u = A(u[k][c] * share), of_w = A(w[k][c] / unit / (unit * share));
       A *const in = down + n * 2 * rank * bands + c, *const out = up + (n * bands + c) * 2 * rank;
