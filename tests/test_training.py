@@ -50,11 +50,18 @@ def tensors(name):
 @pytest.mark.parametrize("recipe", ["paper", "shipped"])
 def test_a_run_in_pieces_ends_where_an_unbroken_one_does(model, recipe, capsys):
     options = [f"--recipe={recipe}", "-q", *["--pool=2"] * (model == "dtlp")]
+    options += [] if hasattr(torch.optim, "Muon") else ["--optimizer=adam"]
     assert main(command(model, "whole", *options)) == 0
     for _ in range(4 if model == "dtlp" else 8):
         assert main(command(model, "pieces", *options, "--time-limit=0")) == 0
     assert_close(tensors("pieces"), tensors("whole"), rtol=0, atol=0)
     assert capsys.readouterr() == ("", "")
+
+
+def test_a_torch_without_muon_says_what_to_do(monkeypatch, capsys):
+    monkeypatch.delattr(torch.optim, "Muon", raising=False)
+    assert main(command("dtlp", "w", "--optimizer=muon", "--set=features=16")) != 0
+    assert "--optimizer adam" in capsys.readouterr().err
 
 
 def test_a_killed_run_resumes():

@@ -6,6 +6,7 @@ one instance registers it, and calling that runs it.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -125,10 +126,8 @@ class Differentiable(Kernel):
         super().__init__()
         self.record = _autograd_function(self).apply  # (what runs it, *arguments)
         _library.impl(self.name, self._at_autograd, "Autograd")
-        torch.library.register_vmap(
-            f"hsifast::{self.name}",
-            lambda info, in_dims, *args: (self.vmap(info.batch_size, in_dims, *args), 0),
-            lib=_library,
+        _library.impl(
+            self.name, partial(torch_private.batched, self.op, self.vmap), "FuncTorchBatched"
         )
 
     def __call__(self, *args: Any) -> Any:

@@ -1,10 +1,11 @@
 """Every private PyTorch name that the package uses, so that an upgrade has one file to check."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.overrides import has_torch_function
@@ -29,6 +30,7 @@ _is_jit_tracing = torch._C._is_tracing
 _is_profiling = torch._C._autograd._profiler_enabled
 
 
+_BATCHING = torch._C.DispatchKeySet(torch._C.DispatchKey.FuncTorchBatched)
 _is_negated, _is_lazy_zero = Tensor.is_neg, Tensor._is_zerotensor
 
 
@@ -51,6 +53,28 @@ def are_plain(tensors: Sequence[Tensor]) -> bool:
         if _is_wrapped_or_in_mode(tensor) or _is_negated(tensor) or _is_lazy_zero(tensor):
             return False
     return True
+
+
+def batched(op: Callable[..., Any], rule: Callable[..., Any], *args: Any) -> Any:
+    """One level of vmap, by rule(size, in_dims, *args), whose results have the mapped axis first.
+
+    torch.library.register_vmap does this too, but in torch 2.5 fails inside other transforms.
+    """
+    functorch = torch._C._functorch
+    interpreter: Any = retrieve_current_functorch_interpreter()
+    level = interpreter.level()
+    pairs = [
+        functorch._unwrap_batched(arg, level) if isinstance(arg, Tensor) else (arg, None)
+        for arg in args
+    ]
+    unwrapped, in_dims = zip(*pairs, strict=True)
+    with torch._C._ExcludeDispatchKeyGuard(_BATCHING):
+        if all(dim is None for dim in in_dims):
+            return op(*args)
+        results = rule(interpreter.batch_size(), in_dims, *unwrapped)
+    if isinstance(results, tuple):
+        return tuple(functorch._add_batch_dim(result, 0, level) for result in results)
+    return functorch._add_batch_dim(results, 0, level)
 
 
 def current_stream(device: int) -> int:

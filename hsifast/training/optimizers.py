@@ -28,6 +28,8 @@ class Optimizers:
         others = [p for p in network.parameters() if all(p is not k for k in self._kernels)]
         self._parts: dict[str, torch.optim.Optimizer] = {"adam": torch.optim.Adam(others)}
         if self._kernels:
+            if not hasattr(torch.optim, "Muon"):
+                raise ValueError("Muon needs torch 2.9 or later. Pass --optimizer adam")
             self._parts["muon"] = torch.optim.Muon(
                 self._matrices, weight_decay=0.02, momentum=0.9, adjust_lr_fn="match_rms_adamw"
             )
