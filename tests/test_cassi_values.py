@@ -75,6 +75,24 @@ def test_many_tiles_and_blocks(device, operator, layout, shape, step, dim, dtype
     check_against_reference(Case(operator, shape, step, dim, "HW", dtype, [layout]), device)
 
 
+@every_operator
+@pytest.mark.parametrize(
+    ("shape", "step", "dim", "mask", "dtype"),
+    [
+        ((2, 28, 3, 256), 2, -1, "HW", torch.float32),
+        ((1, 37, 2, 488), -3, -1, "NCHW", torch.float16),
+        ((1, 9, 2, 248), 8, -1, "none", torch.bfloat16),
+        ((2, 5, 2, 124), 1, -1, "1W", torch.float32),
+        ((2, 9, 4, 310), 0, -1, "NCHW", torch.float32),
+        ((2, 11, 8, 37), -2, -2, "HW", torch.float16),
+        ((1, 8, 5, 136), 1, -2, "1W", torch.float32),
+    ],
+)
+def test_aligned_cubes(device, operator, shape, step, dim, mask, dtype):
+    """A GPU moves these in packs of 16 bytes."""
+    check_against_reference(Case(operator, shape, step, dim, mask, dtype), device)
+
+
 @given(case=cases("cassi_forward"))
 def test_adjoint_identity(device, case):
     case.dtype = torch.float64

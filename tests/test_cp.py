@@ -50,6 +50,7 @@ def test_any_shape_layout_and_dtype(device, operator, data):
         ((2, 64, 48, 48), torch.float32),
         ((1, 3, 150, 301), torch.float64),
         ((1, 67, 5, 270), torch.bfloat16),
+        ((1, 8, 70, 136), torch.float16),
         ((70, 4, 3, 3), torch.float32),
     ],
 )

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from hsifast.ops import extension
+from tests.all_cases import case_of
 from tests.cases import OPERATORS, Case, check_against_reference
 from tests.emulator import build
 
@@ -39,9 +40,28 @@ def test_planted_bug_is_caught(bug, symptom):
 
 @pytest.mark.parametrize("operator", OPERATORS)
 @pytest.mark.parametrize("order", [build.FORWARD, build.REVERSE, build.SHUFFLED])
-def test_blocks_that_take_several_strips(emulator, operator, order):
+@pytest.mark.parametrize("layout", ["bands_last", "contiguous"])
+def test_blocks_that_take_several_strips(emulator, operator, order, layout):
     emulator.settings.order, emulator.settings.most_blocks = order, 3
-    check_against_reference(Case(operator, (2, 5, 3, 300), layouts=["bands_last"]), "cpu")
+    case = Case(operator, (2, 5, 3, 300), dtype=torch.float32, layouts=[layout])
+    check_against_reference(case, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("operator", "shape", "options"),
+    [
+        *((operator, (1, 28, 4, 256), {}) for operator in OPERATORS[1:4]),
+        ("cassi_adjoint", (1, 28, 4, 310), {"step": 0, "mask": "NCHW"}),
+        ("cassi_project", (1, 31, 8, 30), {"dim": -2, "step": 1}),
+        ("cp_attention", (1, 3, 70, 72), {}),
+        ("mode3_lowrank", (1, 20, 4, 50), {}),
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_aligned_results_are_written_16_bytes_at_a_time(emulator, operator, shape, options, dtype):
+    native, _, inputs = case_of(operator, shape, dtype=dtype, **options).twins("cpu")
+    written = native(*inputs).nbytes
+    assert 16 * emulator.record.wide_stores == written
 
 
 @pytest.mark.parametrize("operator", OPERATORS)

@@ -1,4 +1,4 @@
-// Covers a stack of images with strips: a block takes part of one row, and a thread one pixel.
+// Covers a stack of images with strips: a block takes part of one row.
 #pragma once
 
 #include "cuda/launch.h"
@@ -11,15 +11,20 @@ struct Strip {
 
 class Strips {
  public:
-  // Strips are of even length: a row of 310 pixels takes two blocks of 160 threads.
-  Strips(Index images, Index height, Index width)
+  // Strips are of even length, in whole units: a row of 310 pixels takes two of 160.
+  Strips(Index images, Index height, Index width, Index most = kMaxBlockThreads,
+         Index unit = kWarpSize)
       : height_(height),
-        per_row_(ceil_div(width, kMaxBlockThreads)),
+        per_row_(ceil_div(width, most)),
         count_(images * height * per_row_),
-        threads_(static_cast<int>(round_up(ceil_div(width, per_row_), kWarpSize))) {}
+        columns_(static_cast<int>(round_up(ceil_div(width, per_row_), unit))) {}
 
+  HSIFAST_INLINE Index count() const { return count_; }
+  HSIFAST_INLINE int columns() const { return columns_; }
+
+  // With a thread for each pixel.
   Grid grid(size_t shared_bytes_per_thread = 0) const {
-    return {count_, threads_, threads_ * shared_bytes_per_thread};
+    return {count_, columns_, columns_ * shared_bytes_per_thread};
   }
 
   // Calls body(strip) for each strip of this block.
@@ -27,13 +32,13 @@ class Strips {
   __device__ __forceinline__ void for_each(const Body& body) const {
     for (Index strip = blockIdx.x; strip < count_; strip += gridDim.x) {
       const Index line = strip / per_row_;
-      body(Strip{line / height_, line % height_, strip % per_row_ * threads_});
+      body(Strip{line / height_, line % height_, strip % per_row_ * columns_});
     }
   }
 
  private:
   Index height_, per_row_, count_;
-  int threads_;
+  int columns_;
 };
 
 // Calls body(c, w) across the block for columns [first, end) with bands running fastest, so that a

@@ -48,11 +48,11 @@ struct Move {
   }
 };
 
-// Calls `body` with an unsigned integer of the element's size.
+// Calls `body` with an unsigned integer of this size.
 template <class Body>
-void with_word_type(DType dtype, Body&& body) {
-  if (element_bytes(dtype) == 2) return body(std::uint16_t{});
-  if (element_bytes(dtype) == 4) return body(std::uint32_t{});
+void with_word_type(Index bytes, Body&& body) {
+  if (bytes == 2) return body(std::uint16_t{});
+  if (bytes == 4) return body(std::uint32_t{});
   body(std::uint64_t{});
 }
 

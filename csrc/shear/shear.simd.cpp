@@ -126,7 +126,8 @@ void move(const Move& job, int threads) {
 
 template <Level kLevel, class Job>
 void run_on_cpu(const Job& job, int threads) {
-  shear::with_word_type(job.to.dtype, [&](auto word) { move<decltype(word)>(job, threads); });
+  shear::with_word_type(element_bytes(job.to.dtype),
+                        [&](auto word) { move<decltype(word)>(job, threads); });
 }
 
 template void run_on_cpu<kThisLevel>(const Move&, int);

@@ -1,6 +1,6 @@
 // The passes over a cube on a GPU.
 #include "core/dispatch.h"
-#include "cuda/launch.h"
+#include "cuda/packs.h"
 #include "svd/passes.h"
 
 namespace hsifast {
@@ -14,20 +14,32 @@ struct Window {
   Index sample, first_band, end_band, first_pixel, end_pixel;
 };
 
-// Calls body(band, pixel, offset) for a block of kBands by `pixels`, with neighbouring threads on
-// neighbouring elements. The offset is meaningless where `live` is false.
-template <int kBands, class Body>
+// Calls body(a pack's type, band, pixel, offset, live) over kBands by `pixels`, with neighbouring
+// threads on neighbouring elements. The offset is meaningless where `live` is false.
+template <int kBands, class A, class Body>
 __device__ __forceinline__ void for_each_element(const View& view, Pixels image, Window window,
                                                  unsigned pixels, const Body& body) {
-  const auto visit = [&](unsigned band, unsigned pixel, Index pixel_offset) {
+  const auto visit = [&](auto type, unsigned band, unsigned pixel, Index pixel_offset) {
     const Index c = window.first_band + band;
-    body(band, pixel, window.sample * view.sample + c * view.band + pixel_offset,
+    body(type, band, pixel, window.sample * view.sample + c * view.band + pixel_offset,
          c < window.end_band && window.first_pixel + pixel < window.end_pixel);
   };
+  const auto in_packs = [&](auto t) {
+    using T = decltype(t);
+    for_each_pack<T, A, kBands>(pixels, [&](unsigned band, unsigned pixel) {
+      visit(Pack<T>{}, band, pixel, window.first_pixel + pixel);
+    });
+  };
+  const View joined{view.data, view.dtype, view.sample, view.band, 0, view.column};
+  if (view.dtype != DType::kFloat64 && image.width == image.count &&
+      holds_packs(joined, image.count, view.dtype == DType::kFloat32 ? 4 : 8)) {
+    if (view.dtype == DType::kFloat32) return in_packs(float{});
+    return view.dtype == DType::kFloat16 ? in_packs(Float16{}) : in_packs(BFloat16{});
+  }
   if (view.band == 1) {
 #pragma unroll 4
     for (unsigned i = threadIdx.x; i < kBands * pixels; i += blockDim.x) {
-      visit(i % kBands, i / kBands, image.offset(view, window.first_pixel + i / kBands));
+      visit(nullptr, i % kBands, i / kBands, image.offset(view, window.first_pixel + i / kBands));
     }
     return;
   }
@@ -35,18 +47,41 @@ __device__ __forceinline__ void for_each_element(const View& view, Pixels image,
   const Index offset = image.offset(view, window.first_pixel + pixel);
 #pragma unroll 8
   for (unsigned band = threadIdx.x / pixels; band < kBands; band += blockDim.x / pixels) {
-    visit(band, pixel, offset);
+    visit(nullptr, band, pixel, offset);
   }
 }
 
-// tile[band][pixel], with a pitch of pixels + 1 against bank conflicts. Zero outside the window.
+// A tile is [band][pixel], with a pitch of pixels + 1 against bank conflicts, and zero outside the
+// window. A null pack type stands for one element of any dtype.
 template <int kBands, class A>
 __device__ __forceinline__ void load_tile(const View& view, Pixels image, Window window,
                                           unsigned pixels, A* tile) {
-  for_each_element<kBands>(view, image, window, pixels,
-                           [&](unsigned band, unsigned pixel, Index offset, bool live) {
-                             tile[band * (pixels + 1) + pixel] = live ? view.read<A>(offset) : 0;
-                           });
+  const auto load = [&](auto pack, unsigned band, unsigned pixel, Index at, bool live) {
+    A* const to = tile + band * (pixels + 1) + pixel;
+    if constexpr (std::is_null_pointer_v<decltype(pack)>) {
+      *to = live ? view.read<A>(at) : 0;
+    } else {
+      if (live) pack = pack.at(view.data, at);
+      HSIFAST_UNROLL
+      for (int lane = 0; lane < pack.kCount; ++lane) to[lane] = pack[lane];
+    }
+  };
+  for_each_element<kBands, A>(view, image, window, pixels, load);
+}
+
+template <int kBands, class A>
+__device__ __forceinline__ void store_tile(const View& view, Pixels image, Window window,
+                                           unsigned pixels, const A* tile) {
+  const auto store = [&](auto pack, unsigned band, unsigned pixel, Index at, bool live) {
+    const A* const from = tile + band * (pixels + 1) + pixel;
+    if (!live) return;
+    if constexpr (std::is_null_pointer_v<decltype(pack)>) {
+      view.write(at, *from);
+    } else {
+      pack.of([&](int lane) { return static_cast<float>(from[lane]); }).store(view, at);
+    }
+  };
+  for_each_element<kBands, A>(view, image, window, pixels, store);
 }
 
 constexpr int kDepth = 32;    // pixels in a product's tile
@@ -171,10 +206,8 @@ __global__ void __launch_bounds__(kMixThreads, sizeof(A) == 4 ? 3 : 2)
       HSIFAST_UNROLL
       for (int m = 0; m < kTerms; ++m) tile[m * pitch + threadIdx.x] = sums[m];
       __syncthreads();
-      for_each_element<kTerms>(job.out, job.pixels, window(first, job.up ? job.bands : job.terms),
-                               blockDim.x, [&](unsigned m, unsigned pixel, Index at, bool live) {
-                                 if (live) job.out.write(at, tile[m * pitch + pixel]);
-                               });
+      store_tile<kTerms>(job.out, job.pixels, window(first, job.up ? job.bands : job.terms),
+                         blockDim.x, tile);
       __syncthreads();
     };
     const auto term = [&](Index k) -> A& {

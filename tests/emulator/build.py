@@ -29,6 +29,7 @@ class Record(ctypes.Structure):
         ("last_stream", ctypes.c_void_p),
         ("last_device", ctypes.c_int),
         ("launches", ctypes.c_int),
+        ("wide_stores", ctypes.c_long),
     )
 
 

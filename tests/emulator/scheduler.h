@@ -26,6 +26,7 @@ struct Record {
   void* last_stream = nullptr;
   int last_device = -1;
   int launches = 0;
+  long wide_stores = 0;  // of the last launch
 };
 extern "C" {
 [[gnu::visibility("default")]] extern Settings settings asm("emulator_settings");

@@ -78,6 +78,13 @@ T* shared_memory() {
   return static_cast<T*>(emulator::shared_memory());
 }
 
+template <class Words>
+void store_16_bytes(Words* to, const Words& value) {
+  static_assert(sizeof(Words) == 16 && alignof(Words) == 16);
+  *to = value;
+  ++emulator::record.wide_stores;
+}
+
 template <class... Parameters>
 void enqueue(void (*kernel)(Parameters...), unsigned blocks, unsigned threads, size_t shared_bytes,
              cudaStream_t stream, Parameters... arguments) {
