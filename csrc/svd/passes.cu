@@ -14,46 +14,49 @@ struct Window {
   Index sample, first_band, end_band, first_pixel, end_pixel;
 };
 
-// Calls body(a pack's type, band, pixel, offset, live) over kBands by `pixels`, with neighbouring
-// threads on neighbouring elements. The offset is meaningless where `live` is false.
-template <int kBands, class A, class Body>
+// Whether a kernel may move this view in packs.
+bool is_packed(View view, Pixels image) {
+  view.row = 0;
+  return !view || (view.dtype != DType::kFloat64 && image.width == image.count &&
+                   holds_packs(view, image.count, kPackBytes / element_bytes(view.dtype)));
+}
+
+// Calls body(a pack of zeros, band, pixel, offset, live) over kBands by `pixels`, with neighbouring
+// threads on neighbouring elements. The offset is meaningless where `live` is false. Unless
+// kPacked, the pack is null, and stands for one element of any dtype.
+template <int kBands, bool kPacked, class A, class Body>
 __device__ __forceinline__ void for_each_element(const View& view, Pixels image, Window window,
                                                  unsigned pixels, const Body& body) {
-  const auto visit = [&](auto type, unsigned band, unsigned pixel, Index pixel_offset) {
+  const auto visit = [&](auto pack, unsigned band, unsigned pixel, Index pixel_offset) {
     const Index c = window.first_band + band;
-    body(type, band, pixel, window.sample * view.sample + c * view.band + pixel_offset,
+    body(pack, band, pixel, window.sample * view.sample + c * view.band + pixel_offset,
          c < window.end_band && window.first_pixel + pixel < window.end_pixel);
   };
-  const auto in_packs = [&](auto t) {
-    using T = decltype(t);
-    for_each_pack<T, A, kBands>(pixels, [&](unsigned band, unsigned pixel) {
-      visit(Pack<T>{}, band, pixel, window.first_pixel + pixel);
-    });
-  };
-  const View joined{view.data, view.dtype, view.sample, view.band, 0, view.column};
-  if (view.dtype != DType::kFloat64 && image.width == image.count &&
-      holds_packs(joined, image.count, view.dtype == DType::kFloat32 ? 4 : 8)) {
+  if constexpr (kPacked) {
+    const auto in_packs = [&](auto t) {
+      for_each_pack<decltype(t), A, kBands>(pixels, [&](unsigned band, unsigned pixel) {
+        visit(Pack<decltype(t)>{}, band, pixel, window.first_pixel + pixel);
+      });
+    };
     if (view.dtype == DType::kFloat32) return in_packs(float{});
-    return view.dtype == DType::kFloat16 ? in_packs(Float16{}) : in_packs(BFloat16{});
-  }
-  if (view.band == 1) {
+    view.dtype == DType::kFloat16 ? in_packs(Float16{}) : in_packs(BFloat16{});
+  } else if (view.band == 1) {
 #pragma unroll 4
     for (unsigned i = threadIdx.x; i < kBands * pixels; i += blockDim.x) {
       visit(nullptr, i % kBands, i / kBands, image.offset(view, window.first_pixel + i / kBands));
     }
-    return;
-  }
-  const unsigned pixel = threadIdx.x % pixels;
-  const Index offset = image.offset(view, window.first_pixel + pixel);
+  } else {
+    const unsigned pixel = threadIdx.x % pixels;
+    const Index offset = image.offset(view, window.first_pixel + pixel);
 #pragma unroll 8
-  for (unsigned band = threadIdx.x / pixels; band < kBands; band += blockDim.x / pixels) {
-    visit(nullptr, band, pixel, offset);
+    for (unsigned band = threadIdx.x / pixels; band < kBands; band += blockDim.x / pixels) {
+      visit(nullptr, band, pixel, offset);
+    }
   }
 }
 
-// A tile is [band][pixel], with a pitch of pixels + 1 against bank conflicts, and zero outside the
-// window. A null pack type stands for one element of any dtype.
-template <int kBands, class A>
+// tile[band][pixel], with a pitch of pixels + 1 against bank conflicts. Zero outside the window.
+template <int kBands, bool kPacked, class A>
 __device__ __forceinline__ void load_tile(const View& view, Pixels image, Window window,
                                           unsigned pixels, A* tile) {
   const auto load = [&](auto pack, unsigned band, unsigned pixel, Index at, bool live) {
@@ -66,10 +69,10 @@ __device__ __forceinline__ void load_tile(const View& view, Pixels image, Window
       for (int lane = 0; lane < pack.kCount; ++lane) to[lane] = pack[lane];
     }
   };
-  for_each_element<kBands, A>(view, image, window, pixels, load);
+  for_each_element<kBands, kPacked, A>(view, image, window, pixels, load);
 }
 
-template <int kBands, class A>
+template <int kBands, bool kPacked, class A>
 __device__ __forceinline__ void store_tile(const View& view, Pixels image, Window window,
                                            unsigned pixels, const A* tile) {
   const auto store = [&](auto pack, unsigned band, unsigned pixel, Index at, bool live) {
@@ -78,10 +81,10 @@ __device__ __forceinline__ void store_tile(const View& view, Pixels image, Windo
     if constexpr (std::is_null_pointer_v<decltype(pack)>) {
       view.write(at, *from);
     } else {
-      pack.of([&](int lane) { return static_cast<float>(from[lane]); }).store(view, at);
+      pack.of([&](int lane) { return from[lane]; }).store(view, at);
     }
   };
-  for_each_element<kBands, A>(view, image, window, pixels, store);
+  for_each_element<kBands, kPacked, A>(view, image, window, pixels, store);
 }
 
 constexpr int kDepth = 32;    // pixels in a product's tile
@@ -100,9 +103,12 @@ struct Tiles {
 
 // A block sums a square of the result over one chunk. Blocks of one chunk are neighbours, and so
 // find its pixels in the second cache.
-template <int kSide>
+template <int kSide, bool kPacked>
 __global__ void __launch_bounds__(kMaxBlockThreads, kMinResidentBlocks)
     product_kernel(const __grid_constant__ Product job) {
+  // Loops over a tile then have a fixed length, which keeps them out of local memory.
+  __builtin_assume(blockDim.x == kSide * kSide / (kOwn * kOwn));
+  __builtin_assume(threadIdx.x < blockDim.x);
   constexpr int kApart = kSide / kOwn, kPitch = kDepth + 1;
   double *const left = shared_memory<double>(), *const other = left + kSide * kPitch;
   const Tiles<kSide> tiles(job);
@@ -124,10 +130,11 @@ __global__ void __launch_bounds__(kMaxBlockThreads, kMinResidentBlocks)
       const bool fresh = first == begin;
       double sums[kOwn][kOwn] = {};
       for (const Index stop = lesser(first + kChain, end); first < stop; first += kDepth) {
-        load_tile<kSide>(job.left, job.pixels, {n, top, job.rows, first, end}, kDepth, left);
+        load_tile<kSide, kPacked>(job.left, job.pixels, {n, top, job.rows, first, end}, kDepth,
+                                  left);
         if (!diagonal) {
-          load_tile<kSide>(job.right, job.pixels, {n, side, job.columns, first, end}, kDepth,
-                           other);
+          load_tile<kSide, kPacked>(job.right, job.pixels, {n, side, job.columns, first, end},
+                                    kDepth, other);
         }
         __syncthreads();
 #pragma unroll 2
@@ -155,7 +162,8 @@ template <int kSide>
 void launch_product(const Product& job, const Queue& queue) {
   const Grid grid{job.samples * job.chunks * Tiles<kSide>(job).count, kSide * kSide / (kOwn * kOwn),
                   2 * kSide * (kDepth + 1) * sizeof(double)};
-  launch(product_kernel<kSide>, grid, queue, job);
+  const bool packed = is_packed(job.left, job.pixels) && is_packed(job.right, job.pixels);
+  launch(packed ? product_kernel<kSide, true> : product_kernel<kSide, false>, grid, queue, job);
 }
 
 void launch_job(const Product& job, const Queue& queue) {
@@ -191,7 +199,7 @@ __device__ __forceinline__ void apply(const A* matrix, Index results, Index dept
   }
 }
 
-template <class A>
+template <class A, bool kPacked>
 __global__ void __launch_bounds__(kMixThreads, sizeof(A) == 4 ? 3 : 2)
     mix_kernel(const __grid_constant__ Mix<A> job) {
   A *const factors = shared_memory<A>(), *const tile = factors + kTerms * kBands;
@@ -206,8 +214,8 @@ __global__ void __launch_bounds__(kMixThreads, sizeof(A) == 4 ? 3 : 2)
       HSIFAST_UNROLL
       for (int m = 0; m < kTerms; ++m) tile[m * pitch + threadIdx.x] = sums[m];
       __syncthreads();
-      store_tile<kTerms>(job.out, job.pixels, window(first, job.up ? job.bands : job.terms),
-                         blockDim.x, tile);
+      store_tile<kTerms, kPacked>(job.out, job.pixels,
+                                  window(first, job.up ? job.bands : job.terms), blockDim.x, tile);
       __syncthreads();
     };
     const auto term = [&](Index k) -> A& {
@@ -217,12 +225,12 @@ __global__ void __launch_bounds__(kMixThreads, sizeof(A) == 4 ? 3 : 2)
     apply(
         job.down + n * job.terms * job.bands, job.terms, job.bands, factors, tile,
         [&](Index c) {
-          load_tile<kBands>(job.in, job.pixels, window(c, job.bands), blockDim.x, tile);
+          load_tile<kBands, kPacked>(job.in, job.pixels, window(c, job.bands), blockDim.x, tile);
         },
         [&](Index first, A(&sums)[kTerms]) {
           if (first < job.extra_terms) {
-            load_tile<kTerms>(job.extra, job.pixels, window(first, job.extra_terms), blockDim.x,
-                              tile);
+            load_tile<kTerms, kPacked>(job.extra, job.pixels, window(first, job.extra_terms),
+                                       blockDim.x, tile);
             __syncthreads();
             HSIFAST_UNROLL
             for (int m = 0; m < kTerms; ++m) sums[m] += job.gain[n] * tile[m * pitch + threadIdx.x];
@@ -250,8 +258,10 @@ void launch_job(const Mix<A>& job, const Queue& queue) {
   static_assert(kTerms == kBands, "they share a tile");
   const int threads = static_cast<int>(lesser(kMixThreads, round_up(job.pixels.count, kWarpSize)));
   const size_t shared_bytes = (kTerms * kBands + kBands * (threads + 1)) * sizeof(A);
-  launch(mix_kernel<A>, {mix_blocks(job.samples, job.pixels.count), threads, shared_bytes}, queue,
-         job);
+  const bool packed = is_packed(job.in, job.pixels) && is_packed(job.extra, job.pixels) &&
+                      is_packed(job.out, job.pixels);
+  launch(packed ? mix_kernel<A, sizeof(A) == 4> : mix_kernel<A, false>,
+         {mix_blocks(job.samples, job.pixels.count), threads, shared_bytes}, queue, job);
 }
 
 }  // namespace

@@ -14,6 +14,7 @@
 #define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __builtin_assume(fact) ((fact) ? void() : __builtin_trap())
 
 using emulator::blockDim;
 using emulator::blockIdx;
