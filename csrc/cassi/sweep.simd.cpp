@@ -62,12 +62,17 @@ class TileSweep {
             g_.plane_width, {}};
   }
 
-  // Bands whose offsets differ by one whole vector can be summed in registers from aligned loads.
+  // Bands that lie this far apart land one whole vector apart. Zero if there are none.
+  Index stagger() const {
+    const Index step = g_.across.step;
+    return step != 0 && kWidth % step == 0 ? kWidth / step : 0;
+  }
+
+  // Staggered bands can be summed in registers from aligned loads.
   void gather(const Tile& tile, const Rows<A>* cubes) const {
     memset(sums_, 0, Ray::kSums * tile.rows * pitch_ * sizeof(A));
-    const Index step = g_.across.step;
-    const bool staggered = step != 0 && kWidth % step == 0;
-    const Index spacing = staggered ? kWidth / step : step == 0 ? 1 : g_.bands;
+    const bool staggered = stagger() != 0;
+    const Index spacing = staggered ? stagger() : g_.across.step == 0 ? 1 : g_.bands;
     for_each_band_group(tile, spacing, [&](auto count, const BandGroup& group) {
       constexpr int kCount = decltype(count)::value;
       if constexpr (kCount > 1) {
@@ -143,40 +148,59 @@ class TileSweep {
   void scatter(const Tile& tile, const Rows<A>* cubes, Coefficients<A> k) const {
     Rows<A> outputs[Ray::kOutputs];
     outputs_.locate(tile, outputs);
-    for_each_band_group(tile, 1, [&](auto count, const BandGroup& group) {
-      scatter_group<decltype(count)::value>(cubes, outputs, group, k);
+    // Without a cube to read, the loads of the mask and of what the rays carry are the limit.
+    const bool sliding = Ray::kCubes == 1 && cubes[Ray::kMask].band == 0 && stagger() != 0;
+    for_each_band_group(tile, sliding ? stagger() : 1, [&](auto count, const BandGroup& group) {
+      constexpr int kCount = decltype(count)::value;
+      if constexpr (Ray::kCubes == 1 && kCount > 1) {
+        if (sliding) return scatter_group<kCount, true>(cubes, outputs, group, k);
+      }
+      scatter_group<kCount, false>(cubes, outputs, group, k);
     });
     outputs_.write_back(tile);
   }
 
-  template <int kCount>
+  // If sliding, the bands are staggered and share a mask. What band b + 1 carries at one vector is
+  // then what band b carries at the next.
+  template <int kCount, bool kSliding>
   [[gnu::noinline, gnu::flatten]] void scatter_group(const Rows<A>* cubes, const Rows<A>* outputs,
                                                      BandGroup group, Coefficients<A> k) const {
-    const Index width = g_.width, pitch = pitch_, step = g_.across.step;
+    const Index width = g_.width, pitch = pitch_, step = g_.across.step * group.spacing;
     GroupCursor<A, Ray::kCubes> from(cubes, group);
     GroupCursor<A, Ray::kOutputs> to(outputs, group);
     const A* carried =
         carried_ + group.first_row * Ray::kCarried * pitch + g_.across(group.first_band);
 
     for (Index r = group.first_row; r < group.end_row; ++r) {
-      for_each_vector<A>(width, [&](Index w, auto lanes) {
+      V carry[kCount][Ray::kCarried] = {};
+      const auto write = [&](Index w, auto lanes, bool slides) {
         // Loads come first: bands are often a multiple of 4 KB apart, and a load then waits for a
         // store to another band as if they were to the same address.
         V out[kCount][Ray::kOutputs];
         HSIFAST_UNROLL
         for (int b = 0; b < kCount; ++b) {
-          V in[Ray::kCubes], carry[Ray::kCarried];
-          for (int i = 0; i < Ray::kCubes; ++i) in[i] = lanes.load(from.at(i, b) + w);
-          for (int i = 0; i < Ray::kCarried; ++i)
-            carry[i] = lanes.load(carried + i * pitch + b * step + w);
-          Ray::scatter(in, carry, k, out[b]);
+          V in[Ray::kCubes];
+          for (int i = 0; i < Ray::kCubes; ++i)
+            in[i] = lanes.load(from.at(i, kSliding ? 0 : b) + w);
+          for (int i = 0; i < Ray::kCarried; ++i) {
+            carry[b][i] = slides && b + 1 < kCount ? carry[(b + 1) % kCount][i]
+                                                   : lanes.load(carried + i * pitch + b * step + w);
+          }
+          Ray::scatter(in, carry[b], k, out[b]);
         }
         for (int i = 0; i < Ray::kOutputs; ++i) {
           if (!to.at(i, 0)) continue;
           HSIFAST_UNROLL
           for (int b = 0; b < kCount; ++b) lanes.store(to.at(i, b) + w, out[b][i]);
         }
-      });
+      };
+      if (kSliding && width >= kWidth) {
+        write(0, WholeVector<A>{}, false);
+        for (Index w = kWidth; w + kWidth <= width; w += kWidth) write(w, WholeVector<A>{}, true);
+        if (width % kWidth) write(width - kWidth, WholeVector<A>{}, false);
+      } else {
+        for_each_vector<A>(width, [&](Index w, auto lanes) { write(w, lanes, false); });
+      }
       from.next_row();
       to.next_row();
       carried += Ray::kCarried * pitch;

@@ -54,11 +54,11 @@ HSIFAST_INLINE To bit_cast(From from) {
   return to;
 }
 
-// Rounds float32 bits, one word or a vector of them, to the nearest even bfloat16. A NaN stays one.
-template <class Words>
-HSIFAST_INLINE Words round_to_bfloat16(Words bits) {
-  const Words rounded = (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16;
-  return (bits & 0x7fffffffu) > 0x7f800000u ? (bits >> 16) | 0x40u : rounded;
+// Rounds a float, or a vector of them, to the bits of the nearest even bfloat16. A NaN stays one.
+template <class Words, class Floats>
+HSIFAST_INLINE Words round_to_bfloat16(Floats value) {
+  const auto bits = bit_cast<Words>(value);
+  return (value == value ? bits + 0x7fffu + ((bits >> 16) & 1u) : bits | 0x400000u) >> 16;
 }
 
 HSIFAST_INLINE float widen(float value) { return value; }
@@ -101,7 +101,7 @@ HSIFAST_INLINE T narrow(Accumulator<T> value) {
   if constexpr (std::is_same_v<T, Float16>) {
     return {static_cast<std::uint16_t>(round_to_float16(value))};
   } else if constexpr (std::is_same_v<T, BFloat16>) {
-    return {static_cast<std::uint16_t>(round_to_bfloat16(bit_cast<std::uint32_t>(value)))};
+    return {static_cast<std::uint16_t>(round_to_bfloat16<std::uint32_t>(value))};
   } else {
     return value;
   }

@@ -52,7 +52,7 @@ HSIFAST_INLINE void store(T* to, V value) {
   if constexpr (std::is_floating_point_v<T>) {
     *reinterpret_cast<typename VectorOf<T, kCount>::unaligned*>(to) = value;
   } else if constexpr (std::is_same_v<T, BFloat16>) {
-    const auto words = round_to_bfloat16(bit_cast<Vector<std::uint32_t, kCount>>(value));
+    const auto words = round_to_bfloat16<Vector<std::uint32_t, kCount>>(value);
 #ifdef __AVX2__
     if constexpr (kCount == 8) {
       const auto all = bit_cast<__m256i>(words);

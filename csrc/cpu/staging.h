@@ -37,7 +37,8 @@ constexpr int kCopyLanes = lesser(kVectorBytes, 32) / sizeof(Accumulator<T>);
 // overlap the one before.
 template <Index kSize, class Body>
 HSIFAST_INLINE void for_each_block(Index first, Index end, const Body& body) {
-  for (Index start = first; start < end; start += kSize) body(lesser(start, end - kSize));
+  for (Index start = first; start < end - kSize; start += kSize) body(start);
+  body(end - kSize);
 }
 
 template <class From, class To>
