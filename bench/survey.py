@@ -101,7 +101,7 @@ def _other_cases(v: Variant) -> Iterator[tuple[str, Function, list[Function], li
     yield "mode3_svd", lambda x: hsifast.mode3_svd(x, rank)[2], [lambda x: peer(x)[2]], [x]
 
 
-def _seconds(call: Callable[[], object]) -> float:
+def seconds(call: Callable[[], object]) -> float:
     call()
     times: list[float] = []
     while sum(times) < _SECONDS or len(times) < _FEWEST_CALLS:
@@ -113,15 +113,15 @@ def _seconds(call: Callable[[], object]) -> float:
 
 def _time(function: Function, inputs: list[Any], trained: list[Tensor]) -> float:
     if not trained:
-        return _seconds(lambda: function(*inputs))
+        return seconds(lambda: function(*inputs))
     grad = function(*inputs).detach()
-    return _seconds(lambda: torch.autograd.grad(function(*inputs), trained, grad))
+    return seconds(lambda: torch.autograd.grad(function(*inputs), trained, grad))
 
 
 def _rows(label: str, v: Variant, wanted: str) -> Iterator[tuple[float, list[str]]]:
     torch.set_num_threads(v.threads)
     cube = v.rand(*v.shape)
-    copy = _seconds(partial(torch.empty_like(cube).copy_, cube))
+    copy = seconds(partial(torch.empty_like(cube).copy_, cube))
     others = [] if v.dim == -2 or v.trained_masks else _other_cases(v)
     for name, ours, peers, inputs in (*_cassi_cases(v), *others):
         for backward in (
