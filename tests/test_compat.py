@@ -104,3 +104,10 @@ def test_deepinv_plug_and_play(deepinv):
     assert psnr(found, scene) > psnr(camera.A_dagger(y), scene) + 3
     iterative = deepinv.physics.LinearPhysics(camera.A, camera.A_adjoint, tol=1e-6)
     assert psnr(found, solver(y, iterative)) > 50
+
+
+def test_a_large_cube_is_rolled_in_place_in_parts():
+    cube = torch.rand(2, 9, 301, 310)
+    rolled = hsifast.reference.shear(cube, wrap=True)
+    assert mst.shift_3d(cube) is cube
+    assert cube.equal(rolled)

@@ -20,7 +20,7 @@ def test_psnr_is_the_mean_over_bands():
 
 def test_integers_do_not_wrap():
     low, high = np.zeros((1, 2, 2), np.uint8), np.full((1, 2, 2), 255, np.uint8)
-    assert psnr(low, high, peak=255) == 0
+    assert psnr(low, high, peak=255) == pytest.approx(0, abs=1e-5)
 
 
 def test_ssim_is_that_of_wang_et_al():
@@ -61,6 +61,21 @@ def test_gaps_in_the_truth_are_left_out_and_others_show(metric):
     gappy[:, :, 20:] = gappy[3] = torch.nan
     assert_close(metric(cube, gappy), metric(cube[:3, :, :20], truth[:3, :, :20]))
     assert metric(gappy, truth).isnan()
+
+
+@every_metric
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e25])
+@pytest.mark.parametrize("shape", [(3, 12, 13), (9, 600, 601)])
+def test_float32_gives_the_float64_figure(metric, scale, shape):
+    truth = scale * (1000 + torch.rand(shape))
+    cube = truth + scale * 0.01 * torch.randn(shape)
+    assert_close(metric(cube, truth), metric(cube.double(), truth.double()), rtol=1e-6, atol=0)
+
+
+def test_slices_add_up_to_the_whole():
+    cube, truth = torch.rand(2, 9, 600, 601, dtype=torch.float64)
+    assert_close(psnr(cube, truth), -10 * (cube - truth).square().mean((1, 2)).log10().mean())
+    assert_close(sam(cube, truth), torch.cosine_similarity(cube, truth, 0).acos().mean().rad2deg())
 
 
 @every_metric

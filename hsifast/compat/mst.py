@@ -4,6 +4,8 @@ They work for any band count, size and device. Results keep their input's dtype,
 and `shift_back` always give float32.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -11,6 +13,8 @@ from hsifast import ops
 from hsifast.arguments.tensors import cast
 
 __all__ = ["A", "At", "gen_meas_torch", "shift", "shift_3d", "shift_back", "shift_back_3d"]
+
+_BYTES_IN_CACHE = 4 << 20
 
 
 def _promoted(first: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,11 +61,20 @@ def At(y: Tensor, Phi: Tensor) -> Tensor:
     return ops.cassi_adjoint(*_promoted(y, Phi), bands=Phi.shape[-3], step=0)
 
 
+def _in_place(move: Callable[..., Tensor], cube: Tensor, step: int) -> Tensor:
+    # Autograd would copy the whole gradient for each part, and a GPU prefers one launch.
+    whole = cube.requires_grad or not cube.is_cpu or cube.ndim < 3
+    count = 1 if whole or torch.compiler.is_compiling() else 1 + cube.nbytes // _BYTES_IN_CACHE
+    for rows in cube.chunk(count, -2) if count > 1 else [cube]:
+        rows.copy_(move(rows, step=step, wrap=True))
+    return cube
+
+
 def shift_3d(inputs: Tensor, step: int = 2) -> Tensor:
     """Rolls band c by `c * step` columns, in place, and returns its argument."""
-    return inputs.copy_(ops.shear(inputs, step=step, wrap=True))
+    return _in_place(ops.shear, inputs, step)
 
 
 def shift_back_3d(inputs: Tensor, step: int = 2) -> Tensor:
     """Undoes `shift_3d`, in place."""
-    return inputs.copy_(ops.unshear(inputs, step=step, wrap=True))
+    return _in_place(ops.unshear, inputs, step)

@@ -96,7 +96,15 @@ class CASSI(nn.Module):
     def coding(self) -> Tensor:
         """The mask that, with `snapshot_step`, makes the plain operators this camera."""
         mask = self.mask if self.convention == "single" else self._windows()
-        return mask if self.response is None else mask * self.response[:, None, None]
+        if self.response is None:
+            return mask
+        gains = self.response[:, None, None]
+        # The adjoint gives the same product, and maps a large result's memory far sooner.
+        return (
+            ops.cassi_adjoint(mask, gains, bands=self.bands, step=0)
+            if mask.ndim == 2
+            else mask * gains
+        )
 
     def _windows(self) -> Tensor:
         """Each band's window of the mask, (C, H, W): a view unless the step is negative."""
