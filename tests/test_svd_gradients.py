@@ -128,3 +128,18 @@ def test_gradients_at_any_scale(device, dtype, scale, part, degree):
 
     found = gradient(chosen, (x * scale).to(device, dtype)).double() * scale ** (1 - degree)
     assert_close(found.cpu(), gradient(chosen, x), rtol=0, atol=1e-4)
+
+
+def test_third_derivatives_are_right_and_fourth_ones_are_not_finite():
+    x, direction, weights = cube_with([4, 3, 2, 1], 4, 2, 3), *torch.randn(2, 4, 2, 3).double()
+
+    def derivatives(at, count):
+        t = torch.tensor(at, dtype=torch.float64, requires_grad=True)
+        found = (hsifast.mode3_lowrank(x + t * direction, 2) * weights).sum()
+        for _ in range(count):
+            (found,) = torch.autograd.grad(found, t, create_graph=True)
+        return found.detach()
+
+    slope = (derivatives(1e-5, 2) - derivatives(-1e-5, 2)) / 2e-5
+    assert_close(derivatives(0, 3), slope, rtol=1e-5, atol=0)
+    assert not derivatives(0, 4).isfinite()

@@ -59,7 +59,8 @@ def _leading(
     squares, floor = (values / unit) ** 2, max(bands, pixels**0.5) * torch.finfo(torch.float64).eps
     scaled = vectors.mT @ matrix / unit[..., None]
     gram = scaled @ scaled.mT
-    gram = squares.diag_embed() + (gram - gram.detach())
+    change = gram - gram.detach()
+    gram = squares.diag_embed() + change
 
     inverse_gaps = _inverse_gaps(squares, rank, floor, torch.finfo(dtype).eps, turn_within)
     turned = torch.eye(bands, dtype=matrix.dtype, device=matrix.device)
@@ -67,6 +68,8 @@ def _leading(
         turn = inverse_gaps * (turned.mT @ gram @ turned)
         turn = (turn - turn.mT) / 2  # or a small gap would blow rounding up into a stretch
         turned = turned + turned @ (turn + turn @ turn / 2)
+    # Zero in every exact order, and infinite in the next, which would otherwise be silently wrong.
+    turned = turned + change.sum((1, 2), keepdim=True) ** (_EXACT_ORDERS + 0.5)
 
     live = squares > floor
     moved = (turned * (gram @ turned)).sum(1)
