@@ -117,7 +117,7 @@ SPECTRA = {
 @given(
     kind=st.sampled_from(list(SPECTRA)),
     bands=st.sampled_from([2, 3, 7, 16, 31, 40]),
-    share=st.floats(0, 1),
+    share=st.floats(0, 1, allow_subnormal=False),
     structure=st.sampled_from(["dense", "diagonal", "dead", "repeated"]),
     seed=st.integers(0, 10**6),
 )

@@ -53,7 +53,7 @@ class Call : public Checks {
     };
     const Index n = backward_ ? v_.samples : 0;
     v_.partials = take(v_.samples * v_.chunks * partial_size_);
-    v_.folded = take(v_.fold_items() * v_.rank() * v_.channels);
+    v_.folded = take(v_.module * v_.core_size() * v_.rank() * v_.channels);
     v_.grad_gates = take(n * v_.blocks * v_.profile());
     v_.grad_factors = v_.module ? take(n * v_.factor_size()) : v_.grad_gates;
     v_.grad_means = take(n * v_.profile());

@@ -77,19 +77,29 @@ struct Vectors : Layout {
   }
 
   // The convolution sees running sums of the terms, so a term meets the weights of all from it on.
-  HSIFAST_INLINE Index fold_items() const { return module ? core_size() : 0; }
+  // That is also a transpose. An item takes a block small enough to use all of each cache line.
+  static constexpr Index kFoldTaps = 64, kFoldOutputs = 16;
+
+  HSIFAST_INLINE Index fold_items() const {
+    return module ? ceil_div(core_size(), kFoldTaps) * ceil_div(channels, kFoldOutputs) : 0;
+  }
   template <class Team>
   HSIFAST_INLINE void fold(const Team& team, Index item) const {
-    const Index in = item / kKernelArea, tap = item % kKernelArea;
-    const Index next = channels * core_size();
+    const Index across = ceil_div(channels, kFoldOutputs), size = core_size();
+    const Index top = item / across * kFoldTaps, left = item % across * kFoldOutputs;
+    const Index taps = lesser(kFoldTaps, size - top),
+                outputs = lesser(kFoldOutputs, channels - left);
+    const Index pitch = channels, next = channels * size, stride = fusion_index(1, 0, 0, 0);
     for (Index term = rank() - 1; term >= 0; --term) {
-      A* const to = folded + term * next + item * channels;
-      const A* const from = weights.fusion_weight + fusion_index(0, term, in, tap);
-      const Index stride = fusion_index(1, 0, 0, 0);
+      A* const to = folded + term * next + top * pitch + left;
+      const A* const from = weights.fusion_weight + fusion_index(left, term, 0, top);
       if (term == rank() - 1) {
-        team.each(channels, [&](Index out) { to[out] = from[out * stride]; });
+        team.each(taps, outputs,
+                  [&](Index i, Index o) { to[i * pitch + o] = from[o * stride + i]; });
       } else {
-        team.each(channels, [&](Index out) { to[out] = from[out * stride] + to[out + next]; });
+        team.each(taps, outputs, [&](Index i, Index o) {
+          to[i * pitch + o] = from[o * stride + i] + to[i * pitch + o + next];
+        });
       }
     }
   }
@@ -283,7 +293,9 @@ struct ChainBackward : Vectors<A> {
 template <class A>
 struct WeightGradients : Vectors<A> {
   HSIFAST_INLINE Index block_items() const { return this->blocks * (this->channels + 1); }
-  HSIFAST_INLINE Index items() const { return block_items() + this->fold_items() + this->module; }
+  HSIFAST_INLINE Index items() const {
+    return block_items() + this->module * (this->core_size() + 1);
+  }
 
   template <class Team>
   HSIFAST_INLINE void operator()(const Team& team, Index item) const {
@@ -328,7 +340,7 @@ struct WeightGradients : Vectors<A> {
   HSIFAST_INLINE void fusion(const Team& team, Index item) const {
     const Vectors<A>& v = *this;
     const Index factor_stride = v.factor_size(), state_stride = v.state_size();
-    if (item == v.fold_items()) {
+    if (item == v.core_size()) {
       const Index core = v.rank() * v.core_size();
       return team.column_sums(
           v.samples, v.channels,
