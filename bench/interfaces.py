@@ -23,7 +23,7 @@ from bench.interface_cases import CASES, Call, Case
 from bench.survey import seconds
 from hsifast.scenes import coloured_balls
 
-SHAPES = (3, 8, 8), (28, 257, 311), (28, 813, 983)
+SHAPES = (3, 8, 8), (28, 257, 311), (28, 813, 983), (28, 2571, 3109)
 
 
 class Cost(NamedTuple):
@@ -81,15 +81,18 @@ def _row(name: str, costs: list[Cost]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", help="a pattern for the names to keep")
-    wanted = partial(re.search, parser.parse_args().k)
+    parser.add_argument("--larger", action="store_true", help="both scenes beyond the cache")
+    options = parser.parse_args()
+    wanted = partial(re.search, options.k)
+    shapes = [SHAPES[0], *SHAPES[1 + options.larger :][:2]]
     warnings.simplefilter("ignore")
-    scenes = [coloured_balls(*shape) for shape in SHAPES]
+    scenes = [coloured_balls(*shape) for shape in shapes]
     rows = [
         _row(name, [_in_new_folder(case, scene) for scene in scenes])
         for name, case in CASES.items()
         if wanted(name) and ("deepinv" not in name or find_spec("deepinv"))
     ]
-    sizes = ["x".join(map(str, shape)) for shape in SHAPES]
+    sizes = ["x".join(map(str, shape)) for shape in shapes]
     header = ["ms (over plain)", *sizes, "growth", "peak MB"]
     print("\n".join(report.markdown([header, *rows])))
 

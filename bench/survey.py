@@ -10,16 +10,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
 
 import hsifast
 from bench import cassi_peers, cp_peers, report, svd_peers
+from hsifast.ops import extension
 
 Function = Callable[..., Any]
 
-_SECONDS, _FEWEST_CALLS = 0.04, 3
+_SECONDS, _FEWEST_CALLS, _TURNS = 0.02, 3, 3
 _OVERHEAD_ONLY = 100e-6
 
 
@@ -130,8 +132,13 @@ def _rows(label: str, v: Variant, wanted: str) -> Iterator[tuple[float, list[str
             inputs = [tensor.detach() for tensor in inputs]
             chosen = [t for t in inputs if t is inputs[0] or (v.trained_masks and t.ndim == 4)]
             trained = [tensor.requires_grad_() for tensor in chosen] if backward else []
-            spent = _time(ours, [t.numpy() for t in inputs] if v.numpy else inputs, trained)
-            plain = min(_time(peer, inputs, trained) for peer in peers)
+            given = [t.numpy() for t in inputs] if v.numpy else inputs
+            # In turns, since the speed of fresh memory drifts.
+            turns = [
+                (_time(ours, given, trained), min(_time(peer, inputs, trained) for peer in peers))
+                for _ in range(_TURNS)
+            ]
+            spent, plain = map(min, zip(*turns, strict=True))
             cells = [
                 name,
                 label,
@@ -143,6 +150,29 @@ def _rows(label: str, v: Variant, wanted: str) -> Iterator[tuple[float, list[str
             yield rank, [*cells, f"{lead:.2f}x", f"{spent / copy:.1f}"]
 
 
+def _extension_seconds(call: Callable[[], object]) -> float:
+    """What the extension takes of a call, by replaying its part."""
+    native, parts = extension.native, []
+
+    class Recorder:
+        def __getattr__(self, name: str) -> Function:
+            return lambda *args: parts.append(partial(getattr(native, name), *args))
+
+    with mock.patch.object(extension, "native", Recorder()):
+        call()
+    return sum(map(seconds, parts))
+
+
+def _overheads() -> Iterator[list[str]]:
+    v = VARIANTS["tiny"]
+    yield ["us on 3x8x8", "call", "less the extension", "if autograd records"]
+    for name, ours, _, (first, *others) in (*_cassi_cases(v), *_other_cases(v)):
+        call, trained = partial(ours, first, *others), first.detach().requires_grad_()
+        whole, inside = seconds(call), _extension_seconds(call)
+        times = whole, whole - inside, seconds(partial(ours, trained, *others)) - inside
+        yield [name, *(f"{spent * 1e6:.1f}" for spent in times)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", help='a part of "operator variant" to keep')
@@ -150,6 +180,7 @@ def main() -> None:
     rows = sorted(row for label, v in VARIANTS.items() for row in _rows(label, v, wanted))
     header = ["operator", "variant", "pass", "us", "over plain", "copies of the cube"]
     print("\n".join(report.markdown([header, *(cells for _, cells in rows)])))
+    print("", *report.markdown([*_overheads()]), sep="\n")
 
 
 if __name__ == "__main__":

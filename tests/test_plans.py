@@ -1,5 +1,7 @@
 """A repeated call goes by a plan, and must not differ from the first in any way."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -96,3 +98,12 @@ def test_ever_new_shapes_do_not_pile_up():
     for width in range(1, 1500):
         hsifast.shear(torch.zeros(1, 1, width))
     assert 0 < len(plans._plans) <= 1024
+
+
+@every_operator
+def test_threads_do_not_share_a_plans_scratch(operator):
+    case = case_of(operator, (1, 6, 40, 40), dtype=torch.float32)
+    calls = [case.twins("cpu") for _ in range(4)]
+    expected = [native(*inputs) for native, _, inputs in calls]
+    with ThreadPoolExecutor(4) as pool:
+        assert_same(list(pool.map(lambda call: call[0](*call[2]), calls * 50)), expected * 50)

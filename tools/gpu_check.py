@@ -29,7 +29,7 @@ Command = Sequence[str | Path]
 def pytest_command(device: str, keywords: str = "") -> Command:
     # The other tests need the file readers, and have no kernels of their own.
     names = ["cassi_*", "cp", "svd*", "tv", "autograd", "errors", "gpu", "dtlp", "nn_cassi"]
-    names += ["arrays", "denoise", "reconstruct*"]
+    names += ["plans", "arrays", "denoise", "reconstruct*"]
     files = [str(path) for name in names for path in sorted(ROOT.glob(f"tests/test_{name}.py"))]
     selection = [*files, "-k", f"({device} {keywords}) and not real_cubes"]
     return [sys.executable, "-m", "pytest", "-q", "--tb=short", *selection]
@@ -52,7 +52,8 @@ def commands(stage: str, device: str) -> dict[str, Command]:
         }
     if stage == "sanitize":
         tests = pytest_command(
-            device, "and (any_shape or many_tiles or match_the_reference or larger_shapes)"
+            device,
+            "and (any_shape or aligned or many_tiles or match_the_reference or larger_shapes)",
         )
         # Without PyTorch's pool, an overrun leaves its allocation.
         prefix = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", "HSIFAST_EXAMPLES=10"]

@@ -19,7 +19,7 @@ from hsifast.ops import extension
 from hsifast.ops.registration import Arguments, Differentiable, as_tuple, is_direct
 from hsifast.ops.torch_private import are_plain, in_plain_mode, to_dlpack
 
-_MOST_PLANS = 1024
+_MOST_PLANS, _MOST_KEPT_BYTES = 1024, 32 << 10
 _plans: dict[Arguments, "_Plan"] = {}
 forget = _plans.clear
 
@@ -104,6 +104,11 @@ class _Plan:
         self._samples = [i for i in tensors if operands[i] is not call[i]]
         self._samples += range(len(operands), len(operands) + unbatched)
         self._huge = [i for i, like in enumerate(fresh) if extension.is_huge(like)]
+        # Unless autograd records, the state is scratch too. On a GPU, two streams could share it.
+        scratch = fresh[operator.results :]
+        small = call[0].is_cpu and 0 < sum(part.nbytes for part in scratch) <= _MOST_KEPT_BYTES
+        self._kept = [[to_dlpack(torch.empty_like(part)) for part in scratch]] if small else []
+        self._result_makers = self._makers[: operator.results]
         self._export = extension.capsule if type(None) in map(type, operands) else to_dlpack
 
     def follow(self, operands: Any) -> Any:
@@ -116,24 +121,36 @@ class _Plan:
             for i in self._numbers:
                 operands[i] = _shared_number(operands[i], self._number_dtype, mode)
         if not (torch.is_grad_enabled() and any(map(_requires_grad, tensors))):
-            outputs = self._run(operands)
+            reuses = bool(self._kept)
+            outputs = self._reusing(operands) if reuses else self._run(operands, self._makers, ())
         elif self._samples:  # the rules for the gradients expect a batch
             return None
         else:
             outputs = as_tuple(self._operator.record(self._recorded, *operands, *self._options))
         return outputs[0] if self._outputs <= 2 else outputs[: self._outputs - 1]
 
+    def _reusing(self, operands: Any) -> Sequence[Tensor]:
+        try:
+            kept = self._kept.pop()  # so that no other thread has it meanwhile
+        except IndexError:
+            return self._run(operands, self._makers, ())
+        results = self._run(operands, self._result_makers, kept)
+        self._kept.append(kept)
+        return results
+
     def _recorded(self, *args: Any) -> Any:
-        fresh = self._run(args[: self._operator.tensor_count])
+        fresh = self._run(args[: self._operator.tensor_count], self._makers, ())
         return fresh[0] if self._outputs == 1 else tuple(fresh[: self._outputs])
 
-    def _run(self, operands: Any) -> Sequence[Tensor]:
+    def _run(
+        self, operands: Any, makers: Sequence[Callable[[], Tensor]], kept: Sequence[Any]
+    ) -> Sequence[Tensor]:
         fresh = []
-        for make in self._makers:
+        for make in makers:
             fresh.append(make())
         for i in self._huge:
             extension.output(fresh[i])
-        capsules = [*map(self._export, operands), *map(to_dlpack, fresh)]
+        capsules = [*map(self._export, operands), *map(to_dlpack, fresh), *kept]
         for i in self._samples:  # the extension reads this as a batch of one, which saves a view
             capsules[i] = (capsules[i],)
         self._operator.call(capsules, self._options, extension.context(operands[0]))
