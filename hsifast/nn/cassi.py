@@ -113,8 +113,8 @@ class CASSI(nn.Module):
             return mask
         if self.convention == "circular":
             length = mask.shape[self.dim]
-            turns = torch.cat([mask] * (2 + (spread - 1) // length), self.dim)
-            mask = turns.narrow(self.dim, 0, length + spread)
+            rest = mask.narrow(self.dim, 0, spread % length)
+            mask = torch.cat([*[mask] * (1 + spread // length), rest], self.dim)
         windows = mask.unfold(self.dim, mask.shape[self.dim] - spread, abs(self.step))
         windows = windows.transpose(0, 1) if self.dim == -1 else windows.transpose(1, 2)
         return windows.flip(0) if self.step < 0 else windows
