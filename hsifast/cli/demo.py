@@ -1,6 +1,8 @@
 """`hsifast demo`."""
 
+import statistics
 import time
+import timeit
 from argparse import Namespace
 from collections.abc import Callable
 from types import ModuleType
@@ -8,7 +10,6 @@ from types import ModuleType
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.benchmark import Timer
 
 from hsifast import metrics, ops, preview, reference, scenes
 from hsifast.cli.common import choose_device, picture_writer, progress_bar
@@ -17,6 +18,7 @@ from hsifast.io.cube import size_text
 from hsifast.reconstruction import reconstruct
 
 _SHAPE = (len(preview.STANDARD_WAVELENGTHS), 256, 256)
+_CALLS_PER_WAIT = 10
 
 
 def run(options: Namespace) -> None:
@@ -66,5 +68,9 @@ def _calls(
 
 
 def _milliseconds(call: Callable[[], Tensor]) -> float:
-    timer = Timer("call()", globals={"call": call}, num_threads=torch.get_num_threads())
-    return float(timer.blocked_autorange(min_run_time=0.25).median) * 1e3
+    def batch() -> None:
+        for _ in range(_CALLS_PER_WAIT - 1):
+            call()
+        call().flatten()[0].item()  # waits for a GPU
+
+    return statistics.median(timeit.repeat(batch, number=1, repeat=7)) * 1e3 / _CALLS_PER_WAIT

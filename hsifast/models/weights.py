@@ -32,7 +32,7 @@ def read(path: FilePath, holding: str) -> tuple[dict[str, Tensor], dict[str, Any
         with safe_open(path, "pt") as file:
             description = json.loads((file.metadata() or {})["hsifast"])
             version, found = int(description["format"]), description["holds"]
-            tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged, or was not written by hsifast: {error}") from error
     if version > FORMAT:
