@@ -20,7 +20,7 @@ from hsifast.arrays import takes_arrays
 SSIM_WINDOW = 11
 
 _BYTES_AT_ONCE = 12 << 20
-_WITHIN_FLOAT32 = {torch.float32, torch.float16, torch.bfloat16, torch.uint8, torch.int16}
+_WITHIN_FLOAT32 = {torch.float32, torch.float16, torch.bfloat16}
 _LEAST_FLOAT32_ERROR = 1e-30
 
 

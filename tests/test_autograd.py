@@ -252,7 +252,8 @@ def test_compile_over_torch_func(real_device, transform):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_export_with_dynamic_sizes_survives_saving(real_device, strict):
-    n, h, w = (torch.export.Dim(name, min=2, max=999) for name in "nhw")
+    free = getattr(torch.export.Dim, "DYNAMIC", None)  # torch 2.5 needs a range
+    n, h, w = (free or torch.export.Dim(name, min=2, max=999) for name in "nhw")
     shapes = [{0: n, 2: h, 3: w}, {0: h, 1: w}, {0: n}]
     example = tuple(tensor.detach() for tensor in solver_inputs((2, 3, 4, 5), real_device))
     program = torch.export.export(Solver(hsifast), example, dynamic_shapes=shapes, strict=strict)

@@ -10,10 +10,11 @@ from tests.cases import OPERATORS, Case
 
 
 @pytest.mark.parametrize("operator", OPERATORS)
-@pytest.mark.parametrize("axis", [0, 1])
-@pytest.mark.parametrize("width", [11, 16])
-def test_strides_beyond_32_bits(device, operator, axis, width, spread_out):
-    shape = (2, 2 if axis else 8, 2, width)
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((2, 2, 2, 11), 0), ((2, 2, 2, 11), 1), ((2, 8, 2, 16), 0), ((2, 2, 2, 16), 1)],
+)
+def test_strides_beyond_32_bits(device, operator, shape, axis, spread_out):
     native, _, (first, *others) = Case(operator, shape, dtype=torch.float16).twins(device)
     assert native(spread_out(first, axis), *others).equal(native(first, *others))
 

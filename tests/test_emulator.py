@@ -40,10 +40,12 @@ def test_planted_bug_is_caught(bug, symptom):
 
 @pytest.mark.parametrize("operator", OPERATORS)
 @pytest.mark.parametrize("order", [build.FORWARD, build.REVERSE, build.SHUFFLED])
-@pytest.mark.parametrize("layout", ["bands_last", "contiguous"])
-def test_blocks_that_take_several_strips(emulator, operator, order, layout):
+@pytest.mark.parametrize(
+    ("layout", "dtype"), [("bands_last", torch.float64), ("contiguous", torch.float32)]
+)
+def test_blocks_that_take_several_strips(emulator, operator, order, layout, dtype):
     emulator.settings.order, emulator.settings.most_blocks = order, 3
-    case = Case(operator, (2, 5, 3, 300), dtype=torch.float32, layouts=[layout])
+    case = Case(operator, (2, 5, 3, 300), dtype=dtype, layouts=[layout])
     check_against_reference(case, "cpu")
 
 

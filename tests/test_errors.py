@@ -1,10 +1,13 @@
 """Bad calls end in errors that name the argument, from Python and straight into the extension."""
 
+import contextlib
 import re
 import warnings
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.testing import assert_close
 from torch.utils.dlpack import to_dlpack
 
@@ -133,6 +136,33 @@ def test_the_extension_checks_for_itself():
     ]:
         with pytest.raises(ValueError, match=message):
             forward(**change)
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+@given(data=st.data())
+def test_a_damaged_call_to_the_extension_raises_or_runs(device, operator, data):
+    """Spoils one tensor of a real call. Under the sanitizers this finds what the checks let by."""
+    native, _, inputs = case_of(operator).twins(device, requires_grad=True)
+    real, calls = extension.native, []
+
+    class Spy:
+        def __getattr__(self, name):
+            if name.endswith(("_scratch_size", "_most_bands")):
+                return getattr(real, name)
+            return lambda *args: calls.append((name, args))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(extension, "native", Spy())
+        out = native(*inputs)
+        torch.autograd.grad(out, inputs, out)
+    name, args = data.draw(st.sampled_from(calls))
+    shape = data.draw(st.lists(st.integers(0, 12), max_size=4))
+    dtype = data.draw(st.sampled_from([torch.float64, torch.float16]))
+    spoiled = list(args)
+    position = data.draw(st.integers(0, len(args) - 3))
+    spoiled[position] = to_dlpack(torch.zeros(shape, dtype=dtype, device=device))
+    with contextlib.suppress(ValueError, TypeError):
+        assert getattr(real, name)(*spoiled) is None
 
 
 @pytest.mark.parametrize("operator", OPERATORS)

@@ -20,7 +20,7 @@ def test_psnr_is_the_mean_over_bands():
 
 def test_integers_do_not_wrap():
     low, high = np.zeros((1, 2, 2), np.uint8), np.full((1, 2, 2), 255, np.uint8)
-    assert psnr(low, high, peak=255) == pytest.approx(0, abs=1e-5)
+    assert psnr(low, high, peak=255) == 0
 
 
 def test_ssim_is_that_of_wang_et_al():

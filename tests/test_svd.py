@@ -68,6 +68,7 @@ def test_values_and_gradients(device, operator, data):
         ((1, 5, 70, 131), 3, "contiguous"),  # several chunks
         ((2, 6, 65, 67), 2, "sliced"),
         ((1, 67, 9, 40), 35, "bands_last"),  # several tiles of every kind
+        ((1, 67, 9, 40), 35, "contiguous"),  # the same in a GPU's 16-byte packs
         ((1, 130, 5, 9), 4, "column_major"),
     ],
 )
