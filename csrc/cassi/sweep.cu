@@ -32,7 +32,7 @@ __device__ __forceinline__ void scatter_bands_last(const Sweep<Ray>& job, const 
     A in[Ray::kCubes], carried[Ray::kCarried], out[Ray::kOutputs];
     HSIFAST_UNROLL
     for (int i = 0; i < Ray::kCubes; ++i) {
-      in[i] = read<T, 1>(job.cubes[i], job.cubes[i].offset(n, c, h, w))[0];
+      in[i] = Pack<T, 1>::read(job.cubes[i], job.cubes[i].offset(n, c, h, w))[0];
     }
     HSIFAST_UNROLL
     for (int i = 0; i < Ray::kCarried; ++i) carried[i] = pooled[i * blockDim.x + ray];

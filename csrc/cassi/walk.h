@@ -1,7 +1,7 @@
 // How a GPU thread follows rays through the bands. Only .cu files include it.
 //
-// With one lane, it has one ray and every band. With more, it has so many neighbouring rays and
-// every so-manieth band: those bands are shifted by whole packs against each other.
+// With one lane, it has one ray and every band. With more, it has kLanes neighbouring rays, and
+// bands that lie kLanes apart: those are shifted by whole packs against each other.
 #pragma once
 
 #include "cassi/rays.h"
@@ -16,12 +16,6 @@ struct Walk {
   Index sample, row, column;  // of the first ray
   int first_band = 0;
 };
-
-template <class T, int kLanes>
-__device__ __forceinline__ Pack<T, kLanes> read(const View& view, Index offset) {
-  using P = Pack<T, kLanes>;
-  return view ? P::at(view.data, offset) : P::of([](int) { return Accumulator<T>{1}; });
-}
 
 template <class T>
 __device__ __forceinline__ void write(const View& view, Index offset, Accumulator<T> value) {
@@ -75,7 +69,7 @@ __device__ __forceinline__ void for_each_band(const Sweep<Ray>& job, const Walk&
       hit[b] = b < count && inside(position, extent);
       HSIFAST_UNROLL
       for (int i = 0; i < Ray::kCubes; ++i) {
-        if (hit[b]) in[b][i] = read<T, kLanes>(job.cubes[i], cursor[i]);
+        if (hit[b]) in[b][i] = Pack<T, kLanes>::read(job.cubes[i], cursor[i]);
       }
       position -= kLanes * shift.step;
       cursor.advance();
@@ -135,8 +129,8 @@ class Pivot {
     for (int i = 0; i < Ray::kImages; ++i) {
       const View& image = job.images[i];
       if (!present) continue;
-      images_[i] = is_wide(image) ? read<A, 1>(image, at(image))[0]  //
-                                  : read<T, 1>(image, at(image))[0];
+      images_[i] = is_wide(image) ? Pack<A, 1>::read(image, at(image))[0]
+                                  : Pack<T, 1>::read(image, at(image))[0];
     }
   }
 

@@ -175,11 +175,11 @@ __device__ __forceinline__ void contract_square(const Contract<A>& job, Patch<A>
   const auto stage = [&](auto type, int p, int l) {
     using P = decltype(type);
     if (p >= rows || l >= columns) return;
-    const auto read = [&](const View& map) {
-      return P::at(map.data, map.offset(n, patch.slab, patch.top + p, patch.left + l));
+    const auto offset = [&](const View& map) {
+      return map.offset(n, patch.slab, patch.top + p, patch.left + l);
     };
-    const P first = read(job.first);
-    const P second = job.second ? read(job.second) : P::of([](int) { return A{1}; });
+    const P first = P::at(job.first.data, offset(job.first));
+    const P second = P::read(job.second, offset(job.second));
     HSIFAST_UNROLL
     for (int lane = 0; lane < P::kCount; ++lane) {
       square[p * kPitch + l + lane] = first[lane] * second[lane];

@@ -120,14 +120,19 @@ struct WholeVector {
   HSIFAST_INLINE void store(A* to, Vector<A> value) const { cpu::store(to, value); }
 };
 
-// Calls body(start, lanes) for vectors that cover [0, extent). The last may overlap the one before,
-// so the body must not read what it writes.
+// Calls body(start) for blocks that cover [first, end), which holds at least one. The last may
+// overlap the one before, so the body must not read what it writes.
+template <Index kSize, class Body>
+HSIFAST_INLINE void for_each_block(Index first, Index end, const Body& body) {
+  for (Index start = first; start < end - kSize; start += kSize) body(start);
+  body(end - kSize);
+}
+
+// The same for vectors that cover [0, extent), of any length: body(start, lanes).
 template <class A, class Body>
 HSIFAST_INLINE void for_each_vector(Index extent, const Body& body) {
   if (extent < kLanes<A>) return body(0, PartialVector<A>(extent));
-  const Index last = extent - kLanes<A>;
-  for (Index start = 0; start < last; start += kLanes<A>) body(start, WholeVector<A>{});
-  body(last, WholeVector<A>{});
+  for_each_block<kLanes<A>>(0, extent, [&](Index start) { body(start, WholeVector<A>{}); });
 }
 
 enum Cache { kL2 = 2, kL1 = 3 };

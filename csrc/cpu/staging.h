@@ -33,14 +33,6 @@ struct Rows {
 template <class T>
 constexpr int kCopyLanes = lesser(kVectorBytes, 32) / sizeof(Accumulator<T>);
 
-// Calls body(start) for blocks that cover [first, end), which holds at least one. The last may
-// overlap the one before.
-template <Index kSize, class Body>
-HSIFAST_INLINE void for_each_block(Index first, Index end, const Body& body) {
-  for (Index start = first; start < end - kSize; start += kSize) body(start);
-  body(end - kSize);
-}
-
 template <class From, class To>
 HSIFAST_INLINE void copy_strided(const From* from, Index from_stride, To* to, Index to_stride,
                                  Index count) {

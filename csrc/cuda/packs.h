@@ -46,6 +46,11 @@ struct alignas(kLanes * sizeof(T)) Pack {
     return *reinterpret_cast<const Pack*>(static_cast<const T*>(data) + offset);
   }
 
+  // An absent view reads as ones.
+  HSIFAST_INLINE static Pack read(const View& view, Index offset) {
+    return view ? at(view.data, offset) : of([](int) { return Accumulator<T>{1}; });
+  }
+
   __device__ __forceinline__ void store(const View& view, Index offset) const {
     Pack* const to = reinterpret_cast<Pack*>(view.as<T>() + offset);
     if constexpr (sizeof(Pack) == kPackBytes) {

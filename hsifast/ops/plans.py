@@ -7,23 +7,22 @@ the call's shapes and options, so the first call leaves a plan, and later ones g
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import repeat
-from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from hsifast.arguments.tensors import Call, accumulator, host_number
+from hsifast.arguments.tensors import Call, accumulator, host_number, unbatch
 from hsifast.ops import extension
-from hsifast.ops.registration import Arguments, Differentiable, as_tuple, is_direct
+from hsifast.ops.registration import Arguments, Differentiable, as_tuple, is_direct, records
 from hsifast.ops.torch_private import are_plain, in_plain_mode, to_dlpack
 
 _MOST_PLANS, _MOST_KEPT_BYTES = 1024, 32 << 10
 _plans: dict[Arguments, "_Plan"] = {}
 forget = _plans.clear
 
-_SHAPE, _NONE, _requires_grad = repeat("shape"), repeat(None), attrgetter("requires_grad")
+_SHAPE, _NONE = repeat("shape"), repeat(None)
 
 
 def entry(check: Callable[..., Call], operator: Differentiable) -> Callable[..., Any]:
@@ -53,7 +52,7 @@ def entry(check: Callable[..., Call], operator: Differentiable) -> Callable[...,
             if len(_plans) >= _MOST_PLANS:
                 forget()
             _plans[key] = _Plan(operator, operands, call, outputs)
-        results = [result if batched else result.squeeze(0) for result in outputs[:public]]
+        results = [unbatch(result, batched) for result in outputs[:public]]
         return results if public > 1 else results[0]
 
     return enter
@@ -120,7 +119,7 @@ class _Plan:
             operands, mode = [*operands], torch.is_inference_mode_enabled()
             for i in self._numbers:
                 operands[i] = _shared_number(operands[i], self._number_dtype, mode)
-        if not (torch.is_grad_enabled() and any(map(_requires_grad, tensors))):
+        if not records(tensors):
             reuses = bool(self._kept)
             outputs = self._reusing(operands) if reuses else self._run(operands, self._makers, ())
         elif self._samples:  # the rules for the gradients expect a batch

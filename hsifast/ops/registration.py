@@ -35,7 +35,7 @@ def is_direct(operands: Arguments) -> bool:
     )
 
 
-def _records(operands: Arguments) -> bool:
+def records(operands: Sequence[Tensor | None]) -> bool:
     if torch.is_grad_enabled():
         for operand in operands:
             if operand is not None and operand.requires_grad:
@@ -134,7 +134,7 @@ class Differentiable(Kernel):
         operands = args[: self.tensor_count]
         if not is_direct(operands):
             return self.op(*args)
-        if not _records(operands):
+        if not records(operands):
             return self._run(*args)
         if extension.has_kernels(args[0]):
             return self.record(self._run, *args)

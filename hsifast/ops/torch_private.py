@@ -41,7 +41,7 @@ def in_plain_mode(arguments: Sequence[Any]) -> bool:
     return not (
         has_torch_function(arguments)
         or under_torch_func()
-        or forward_ad._current_level >= 0
+        or in_dual_level()
         or _is_jit_tracing()
         or _is_profiling()
     )
