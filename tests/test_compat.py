@@ -111,3 +111,8 @@ def test_a_large_cube_is_rolled_in_place_in_parts():
     rolled = hsifast.reference.shear(cube, wrap=True)
     assert mst.shift_3d(cube) is cube
     assert cube.equal(rolled)
+
+
+def test_an_in_place_shift_names_what_is_not_a_tensor():
+    with pytest.raises(TypeError, match=r"x must be a torch\.Tensor, not list"):
+        mst.shift_3d([[[1.0]]])

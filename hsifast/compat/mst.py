@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from hsifast import ops
-from hsifast.arguments.tensors import cast
+from hsifast.arguments.tensors import cast, check_tensor
 
 __all__ = ["A", "At", "gen_meas_torch", "shift", "shift_3d", "shift_back", "shift_back_3d"]
 
@@ -62,6 +62,7 @@ def At(y: Tensor, Phi: Tensor) -> Tensor:
 
 
 def _in_place(move: Callable[..., Tensor], cube: Tensor, step: int) -> Tensor:
+    check_tensor("x", cube)
     # Autograd would copy the whole gradient for each part, and a GPU prefers one launch.
     whole = cube.requires_grad or not cube.is_cpu or cube.ndim < 3
     count = 1 if whole or torch.compiler.is_compiling() else 1 + cube.nbytes // _BYTES_IN_CACHE
