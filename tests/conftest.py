@@ -113,7 +113,7 @@ def data():
     folder = Path(os.environ.get("HSIFAST_DATA", Path(__file__).parents[2] / "shared" / "data"))
     if not folder.is_dir():
         pytest.skip("no real data; set HSIFAST_DATA")
-    return folder
+    return folder.resolve()  # some tests change directory
 
 
 @pytest.fixture(scope="session")
