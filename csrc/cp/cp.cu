@@ -208,7 +208,8 @@ __device__ __forceinline__ void contract_square(const Contract<A>& job, Patch<A>
       (along_row ? grad_outer : grad_inner)[j * kSide + own] = total;
     }
     __syncthreads();
-    add_to_factors(team, f, patch, gradient);
+    add_to_outer(team, f, patch, gradient);
+    add_to_inner(team, f, patch, gradient);
   }
 }
 

@@ -161,16 +161,18 @@ class Contractor {
         first_(Direction::kIn, job.first, f_, rows_, arena),
         second_(Direction::kIn, job.second, f_, rows_, arena),
         outer_(take_matrix<A>(arena, f_.products, f_.rows)),
-        inner_(take_matrix<A>(arena, f_.products, f_.columns)),
+        inner_(take_matrix<A>(arena, round_up(f_.products, kCopyLanes<A>), f_.columns)),
         grad_inner_(take_matrix<A>(arena, f_.products, f_.columns)),
-        grad_outer_(take_matrix<A>(arena, rows_, f_.products)),
-        inner_by_column_(take_matrix<A>(arena, f_.products > 1 ? f_.columns : 0, f_.products)),
+        grad_outer_(take_matrix<A>(arena, f_.rows, f_.products)),
+        inner_by_column_(take_matrix<A>(
+            arena, f_.products > 1 ? round_up(f_.columns, kCopyLanes<A>) : 0, f_.products)),
         product_(take_matrix<A>(arena, f_.products > 1 ? rows_ : 0, f_.columns)) {}
 
   [[gnu::flatten]] void run(Index n, Index chunk) const {
     const Separable<A> f = f_;
     A* const gradient = job_.partials + (n * job_.chunks + chunk) * job_.size;
     memset(gradient, 0, job_.size * sizeof(A));
+    memset(grad_outer_.data, 0, f.rows * grad_outer_.stride * sizeof(A));
     for (int j = 0; j < f.products; ++j) {
       const Index first = f.outer_index(j);
       for (Index p = 0; p < f.rows; ++p) outer_[j][p] = f.factor(n, first + p);
@@ -187,24 +189,28 @@ class Contractor {
       } else {
         contract_many(first, second_.read(n, slab, top), top, rows);
       }
-      const Patch<A> patch{n,
-                           slab,
-                           top,
-                           rows,
-                           0,
-                           f.columns,
-                           0,
-                           f.products,
-                           grad_outer_.data,
-                           grad_inner_.data,
-                           1,
-                           grad_outer_.stride,
-                           grad_inner_.stride};
-      add_to_factors(Team<A>{}, f, patch, gradient);
+      add_to_inner(Team<A>{}, f, patch(n, slab), gradient);
     }
+    add_to_outer(Team<A>{}, f, patch(n, 0), gradient);
   }
 
  private:
+  Patch<A> patch(Index n, Index slab) const {
+    return {n,
+            slab,
+            0,
+            f_.rows,
+            0,
+            f_.columns,
+            0,
+            f_.products,
+            grad_outer_.data,
+            grad_inner_.data,
+            1,
+            grad_outer_.stride,
+            grad_inner_.stride};
+  }
+
   // A pooling or a single block, which has no second map: both sums in one streaming read.
   [[gnu::noinline, gnu::flatten]] void contract_one(Rows<A> map, Index top, Index rows) const {
     const Index columns = f_.columns;
@@ -232,7 +238,7 @@ class Contractor {
       Index l = 0;
       for (; l + kLanes<A> <= columns; l += kLanes<A>) add(l, WholeVector<A>{});
       if (l < columns) add(l, PartialVector<A>(columns - l));
-      for (int i = 0; i < kCount; ++i) grad_outer[p + i][0] = sum_of_lanes(dots[i]);
+      for (int i = 0; i < kCount; ++i) grad_outer[top + p + i][0] += sum_of_lanes(dots[i]);
     };
     for_each_row_block(rows, take_rows);
   }
@@ -246,8 +252,10 @@ class Contractor {
         store(product[p] + l, lanes.load(first.at(0, p) + l) * lanes.load(second.at(0, p) + l));
       });
     }
-    for (Index l = 0; l < columns; ++l) {
-      for (Index j = 0; j < products; ++j) by_column[l][j] = inner[j][l];
+    for (Index l = 0; l < columns; l += kCopyLanes<A>) {
+      for (Index j = 0; j < products; j += kCopyLanes<A>) {
+        transpose_square(inner[j] + l, inner.stride, by_column[l] + j, by_column.stride);
+      }
     }
     const auto as_it_is = [](Vector<A> value, Index, Index, auto) { return value; };
     multiply<A>({outer_[0] + top, outer_.stride}, product, grad_inner_, products, rows,
@@ -257,8 +265,12 @@ class Contractor {
       prefetch<kL2>(first.at(0, rows + p) + kBlockRows * l);
       prefetch<kL2>(second.at(0, rows + p) + kBlockRows * l);
     };
-    multiply<A>(product, by_column, grad_outer_, rows, columns, round_up(products, kLanes<A>),
-                as_it_is, NoHook{}, ahead);
+    const Matrix<A> totals{grad_outer_[top], grad_outer_.stride};
+    const auto added = [=](Vector<A> sum, Index p, Index j, auto) {
+      return sum + load(totals[p] + j);
+    };
+    multiply<A>(product, by_column, totals, rows, columns, round_up(products, kLanes<A>), added,
+                NoHook{}, ahead);
   }
 
   const Contract<A>& job_;

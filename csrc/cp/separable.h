@@ -98,18 +98,28 @@ struct Patch {
   Index outer_product_stride, outer_row_stride, inner_stride;
 };
 
-// Different taps of a term overlap among the factors, so they take turns.
+// Different taps of a term overlap among the factors, so they take turns in both of these.
+
+// The outer factor is the same in every slab, so its gradient may be a sum over several.
 template <class A, class Team>
-HSIFAST_INLINE void add_to_factors(const Team& team, const Separable<A>& f, const Patch<A>& patch,
-                                   A* gradient) {
-  const Index n = patch.sample, first_term = patch.first_product / f.taps;
+HSIFAST_INLINE void add_to_outer(const Team& team, const Separable<A>& f, const Patch<A>& patch,
+                                 A* gradient) {
+  const Index first_term = patch.first_product / f.taps;
   for (int a = 0; a < f.taps; ++a) {
-    const Index terms = (patch.products - a + f.taps - 1) / f.taps;
-    team.each(terms, patch.rows, [&](Index i, Index p) {
+    team.each(ceil_div(patch.products - a, f.taps), patch.rows, [&](Index i, Index p) {
       gradient[f.outer.at(first_term + i, a) + patch.top + p] +=
           patch.grad_outer[(i * f.taps + a) * patch.outer_product_stride +
                            p * patch.outer_row_stride];
     });
+  }
+}
+
+template <class A, class Team>
+HSIFAST_INLINE void add_to_inner(const Team& team, const Separable<A>& f, const Patch<A>& patch,
+                                 A* gradient) {
+  const Index n = patch.sample, first_term = patch.first_product / f.taps;
+  for (int a = 0; a < f.taps; ++a) {
+    const Index terms = ceil_div(patch.products - a, f.taps);
     for (int t = 0; t < f.taps; ++t) {
       const auto inner = [&](Index i, Index l) {
         return patch.grad_inner[(i * f.taps + a) * patch.inner_stride + l];
