@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hsifast.io.cube import is_known
+
 # In nm: the 28 bands of the field's standard camera (Meng, Ma and Yuan, ECCV 2020).
 STANDARD_WAVELENGTHS = np.array([
     453.5, 457.5, 462.0, 466.0, 471.5, 476.5, 481.5, 487.0, 492.5, 498.0, 504.0, 510.0, 516.0,
@@ -59,7 +61,7 @@ def linear_rgb(
         weights = np.kron(np.eye(3)[::-1], np.ones(bands)).reshape(3, bands, 3).sum(2) / bands
     rgb = np.empty((*cube.shape[1:], 3))
     for pixels, row in zip(rgb, cube.swapaxes(0, 1), strict=True):
-        known = np.isfinite(row) if nodata is None else np.isfinite(row) & (row != nodata)
+        known = is_known(row, nodata)
         pixels[:] = np.where(known, row, 0).T @ weights.T
     return rgb
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hsifast.io.cube import Array, FileError, size_text
+from hsifast.io.cube import Array, FileError, is_known, size_text
 
 _MOST_SIDE = 96  # of the sample that is examined
 _LEAST_SIDE = 32  # of an image whose content is believed
@@ -22,7 +22,7 @@ def _patterns(sample: Array, axis: int) -> float:
 def _by_content(array: Array, nodata: float | None) -> int | None:
     """A scene has a few kinds of spectrum, but many kinds of row and about as many of column."""
     steps = tuple(slice(None, None, -(-side // _MOST_SIDE)) for side in array.shape)
-    known = np.isfinite(array[steps]) & (array[steps] != nodata)
+    known = is_known(array[steps], nodata)
     sample = np.where(known, array[steps], 0).astype(np.float64)
     sample /= np.abs(sample).max() or 1
     for axis in range(3):

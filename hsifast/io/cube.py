@@ -48,6 +48,11 @@ class FileError(ValueError):
     """Its message is one line that names the file."""
 
 
+def is_known(values: Array, nodata: float | None) -> Array:
+    finite = np.isfinite(values)
+    return finite if nodata is None else finite & (values != nodata)  # None would compare objects
+
+
 def size_text(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape))
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from hsifast.io import containers, folders, rasters, read_cube
-from hsifast.io.cube import Array
+from hsifast.io.cube import Array, is_known
 from hsifast.training.scenes import crop
 
 _MOST_BANDS = 40  # of a draw that asks for no particular number
@@ -36,7 +36,7 @@ def _has_images(folder: Path) -> bool:
 def spill(path: Path, place: Path, variable: str | None, band_axis: int | None) -> Array:
     """The cube with a peak of 1, in a nameless file in `place`: a data set may exceed memory."""
     cube = read_cube(path, variable=variable, band_axis=band_axis)
-    values = np.where(np.isfinite(cube.data) & (cube.data != cube.nodata), cube.data, 0)
+    values = np.where(is_known(cube.data, cube.nodata), cube.data, 0)
     with TemporaryFile(dir=place) as file:
         (values / (float(np.abs(values).max()) or 1)).astype(np.float32).tofile(file)
         return np.memmap(file, np.float32, "r", shape=values.shape)
