@@ -13,7 +13,7 @@ using namespace cpu;
 using namespace cp;
 
 // Blocks take several rows at once, which hides from the processor that they stream through memory.
-Index prefetch_distance(Index columns) { return greater(kBlockRows * columns, 512); }
+Index prefetch_distance(Index columns) { return greater(kBlockRows * columns, 2048); }
 
 // A zeroed matrix, padded to whole blocks and by a line that keeps its rows in different cache
 // sets.
