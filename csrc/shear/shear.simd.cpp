@@ -10,15 +10,19 @@ namespace {
 using namespace cpu;
 using shear::Move;
 
+// Shifted rows are misaligned, so every move of 64 bytes would straddle two cache lines.
 template <class Word>
-using Words = typename VectorOf<Word, kLanes<Word>>::unaligned;
+constexpr int kWords = lesser(kVectorBytes, 32) / sizeof(Word);
+
+template <class Word>
+using Words = typename VectorOf<Word, kWords<Word>>::unaligned;
 
 // Rows are too short for a call to memcpy or memset to pay.
 template <class Word>
 HSIFAST_INLINE void copy_run(const Word* from, Index from_stride, Word* to, Index to_stride,
                              Index count) {
-  if (from_stride == 1 && to_stride == 1 && count >= kLanes<Word>) {
-    return for_each_vector<Word>(count, [&](Index i, auto) {
+  if (from_stride == 1 && to_stride == 1 && count >= kWords<Word>) {
+    return for_each_block<kWords<Word>>(0, count, [&](Index i) {
       *reinterpret_cast<Words<Word>*>(to + i) = *reinterpret_cast<const Words<Word>*>(from + i);
     });
   }
@@ -28,9 +32,9 @@ HSIFAST_INLINE void copy_run(const Word* from, Index from_stride, Word* to, Inde
 // Clears [first, end) of a row, and maybe its neighbours within the row.
 template <class Word>
 HSIFAST_INLINE void clear_around(Word* row, Index stride, Index width, Index first, Index end) {
-  if (stride == 1 && width >= kLanes<Word>) {
-    for (Index i = first; i < end; i += kLanes<Word>) {
-      *reinterpret_cast<Words<Word>*>(row + lesser(i, width - kLanes<Word>)) = Words<Word>{};
+  if (stride == 1 && width >= kWords<Word>) {
+    for (Index i = first; i < end; i += kWords<Word>) {
+      *reinterpret_cast<Words<Word>*>(row + lesser(i, width - kWords<Word>)) = Words<Word>{};
     }
     return;
   }
@@ -85,6 +89,18 @@ template <class Word>
     }
 
     Word* const to = job.to.as<Word>() + job.to.offset(n, 0, h, w);
+    // The processor cannot foresee diagonal reads, so fetch what a later pixel is first to need.
+    for (Index c = 0; c < job.bands; c += 64 / sizeof(Word)) {
+      const Word* const source = job.from.as<Word>() + c;
+      const Index lead = -axis.shift(axis.shift.step > 0 ? 0 : job.bands - 1);
+      if (down) {
+        prefetch<kL2>(source + job.from.offset(n, 0, h + 1 + lead, w));
+        prefetch<kL2>(to + c + job.to.row);
+      } else {
+        prefetch(source + job.from.offset(n, 0, h, w + 16 + lead));
+        prefetch(to + c + 16 * job.to.column);
+      }
+    }
     if (end - first < job.bands) clear_around(to, 1, job.bands, 0, job.bands);
     if (first == end) continue;
     const Word* from = job.from.as<Word>() + job.from.offset(n, first, h - job.rows.shift(first),
