@@ -11,7 +11,7 @@ from hsifast.reference import tv as reference
 @given(
     height=st.sampled_from([1, 2, 7, 40]),
     images=st.sampled_from([1, 2, 10]),
-    width=st.sampled_from([1, 2, 8, 9, 16, 17, 33, 270]),
+    width=st.sampled_from([1, 2, 8, 9, 16, 17, 32, 33, 270]),
     weight=st.sampled_from([1e-3, 0.3, 100.0]),
 )
 def test_steps_match_the_reference(device, height, images, width, weight):

@@ -10,14 +10,28 @@ namespace {
 using namespace cpu;
 using namespace tv;
 
+template <int kCount>
 struct ManyPixels {
-  HSIFAST_INLINE static Vector<float> load(const float* from) { return cpu::load(from); }
-  HSIFAST_INLINE static void store(float* to, Vector<float> value) { cpu::store(to, value); }
-  HSIFAST_INLINE static Vector<float> root(Vector<float> value) {
-    for (int lane = 0; lane < kLanes<float>; ++lane) value[lane] = sqrtf(value[lane]);
+  using V = Vector<float, kCount>;
+
+  HSIFAST_INLINE static V load(const float* from) { return cpu::load<float, kCount>(from); }
+  HSIFAST_INLINE static void store(float* to, V value) { cpu::store(to, value); }
+  HSIFAST_INLINE static V root(V value) {
+    for (int lane = 0; lane < kCount; ++lane) value[lane] = sqrtf(value[lane]);
     return value;
   }
 };
+
+// Passes work in place, so vectors cannot overlap. Ever narrower ones finish the row instead.
+template <Pass kPass, int kCount = kLanes<float>>
+HSIFAST_INLINE void visit_row(const Job& job, Index k, Index h, Index w, Index vector_end) {
+  for (; w + kCount <= vector_end; w += kCount) job.visit<kPass, ManyPixels<kCount>>(k, h, w);
+  if constexpr (kCount > 4) {
+    visit_row<kPass, kCount / 2>(job, k, h, w, vector_end);
+  } else {
+    for (; w < job.width; ++w) job.visit<kPass, OnePixel>(k, h, w);
+  }
+}
 
 template <Pass kPass>
 void run_pass(const Job& shared_job, int threads) {
@@ -29,11 +43,7 @@ void run_pass(const Job& shared_job, int threads) {
         // The dual pass looks right, so its last column is special. The others look left.
         constexpr Index kFirst = kPass == Pass::kDual ? 0 : 1;
         if (kFirst) job.visit<kPass, OnePixel>(k, h, 0);
-        Index w = kFirst;
-        for (; w + kLanes<float> < job.width + kFirst; w += kLanes<float>) {
-          job.visit<kPass, ManyPixels>(k, h, w);
-        }
-        for (; w < job.width; ++w) job.visit<kPass, OnePixel>(k, h, w);
+        visit_row<kPass>(job, k, h, kFirst, job.width - 1 + kFirst);
       }
     }
   });
