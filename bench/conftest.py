@@ -20,6 +20,7 @@ from bench.harness import (
     Row,
     Setup,
     measure,
+    settle_allocator,
 )
 from hsifast import metrics
 
@@ -49,6 +50,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.stash[_RESULTS] = {}
     config.stash[_QUALITY] = {}
+    settle_allocator()
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -211,3 +211,11 @@ def _peak_bytes(call: Callable[[], object], device: torch.device) -> int:
         held += event.nbytes()
         peak = max(peak, held)
     return peak
+
+
+def settle_allocator() -> None:
+    """Puts glibc in the state of a long-running program, so that no contender gains by its turn.
+
+    It keeps freed memory in proportion to the largest block that has been freed, up to 32 MB.
+    """
+    torch.empty((32 << 20) - (64 << 10), dtype=torch.uint8)

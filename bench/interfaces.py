@@ -19,6 +19,7 @@ from typing import NamedTuple
 import torch
 
 from bench import report
+from bench.harness import settle_allocator
 from bench.interface_cases import CASES, Call, Case
 from bench.survey import seconds
 from hsifast.scenes import coloured_balls
@@ -86,6 +87,7 @@ def main() -> None:
     wanted = partial(re.search, options.k)
     shapes = [SHAPES[0], *SHAPES[1 + options.larger :][:2]]
     warnings.simplefilter("ignore")
+    settle_allocator()
     scenes = [coloured_balls(*shape) for shape in shapes]
     rows = [
         _row(name, [_in_new_folder(case, scene) for scene in scenes])

@@ -17,6 +17,7 @@ from torch import Tensor
 
 import hsifast
 from bench import cassi_peers, cp_peers, report, svd_peers
+from bench.harness import settle_allocator
 from hsifast.ops import extension
 
 Function = Callable[..., Any]
@@ -177,6 +178,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", help='a part of "operator variant" to keep')
     wanted = parser.parse_args().k
+    settle_allocator()
     rows = sorted(row for label, v in VARIANTS.items() for row in _rows(label, v, wanted))
     header = ["operator", "variant", "pass", "us", "over plain", "copies of the cube"]
     print("\n".join(report.markdown([header, *(cells for _, cells in rows)])))
