@@ -5,23 +5,20 @@ that are NaN in the truth are left out. A NaN elsewhere in the cube makes the re
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.linalg import vector_norm
 
-from hsifast import ops
-from hsifast.arguments.tensors import cast, check_real, check_shape, describe
+from hsifast.arguments.tensors import ACCUMULATORS, cast, check_real, check_shape, describe
 from hsifast.arrays import takes_arrays
+from hsifast.ops import scores
 
 SSIM_WINDOW = 11
 
-_BYTES_AT_ONCE = 12 << 20
-_WITHIN_FLOAT32 = {torch.float32, torch.float16, torch.bfloat16}
-_LEAST_FLOAT32_ERROR = 1e-30
+_VALUES_AT_ONCE, _VALUES_TO_CONVERT = 1 << 24, 3 << 17
 
 
 def _check(cube: Tensor, truth: Tensor) -> None:
@@ -32,25 +29,19 @@ def _check(cube: Tensor, truth: Tensor) -> None:
     check_shape("truth", truth, cube.shape, "cube", cube)
 
 
-def _slices(
-    cube: Tensor, truth: Tensor, dim: int, dtype: torch.dtype, most_bytes: int = _BYTES_AT_ONCE
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Parts of both that fit the cache, in this dtype."""
-    length = cube.shape[dim]
-    size = max(1, most_bytes * length // max(1, cube.numel() * dtype.itemsize))
-    for start in range(0, length, size):
-        found, right = (
-            cast(
-                whole if size >= length else whole.narrow(dim, start, min(size, length - start)),
-                dtype,
-            )
-            for whole in (cube, truth)
-        )
-        yield found, right
-
-
-def _joined(parts: list[Tensor], dim: int) -> Tensor:
-    return torch.cat(parts, dim) if len(parts) > 1 else parts[0]
+def _sums(add_up: Callable[[Tensor, Tensor], Tensor], cube: Tensor, truth: Tensor) -> Tensor:
+    """Three sums (3, N, H, ...), some rows at a time, so that temporaries stay small."""
+    as_given = cube.dtype == truth.dtype and cube.dtype in ACCUMULATORS
+    dtype, most = (cube.dtype, _VALUES_AT_ONCE) if as_given else (torch.float64, _VALUES_TO_CONVERT)
+    rows = max(1, most * cube.shape[-2] // max(1, cube.numel()))
+    pairs: Iterable[tuple[Tensor, Tensor]] = [(cube, truth)]
+    if rows < cube.shape[-2]:
+        pairs = zip(cube.split(rows, -2), truth.split(rows, -2), strict=True)
+    parts = [
+        add_up(*(cast(part, dtype).reshape(-1, *part.shape[-3:]) for part in pair))
+        for pair in pairs
+    ]
+    return torch.cat(parts, 2) if len(parts) > 1 else parts[0]
 
 
 def _check_peak(peak: float) -> None:
@@ -62,27 +53,9 @@ def _mean_where(values: Tensor, counted: Tensor, dims: int | tuple[int, ...]) ->
     return values.where(counted, 0).sum(dims) / counted.sum(dims)
 
 
-def _float32_errors(cube: Tensor, truth: Tensor) -> Tensor | None:
-    """Each band's mean squared error, to six digits. None at gaps, or beyond float32's range."""
-    if not (cube.dtype in _WITHIN_FLOAT32 and truth.dtype in _WITHIN_FLOAT32 and cube.numel()):
-        return None
-    rows = [vector_norm(a - b, dim=-1) for a, b in _slices(cube, truth, -3, torch.float32)]
-    errors = _joined(rows, -2).double().square().sum(-1) / cube.shape[-2:].numel()
-    least, most = map(float, errors.detach().aminmax())
-    return errors if least > _LEAST_FLOAT32_ERROR and most < torch.inf else None
-
-
-def _errors_and_means(cube: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
-    """Each band's mean squared error, and the truth's mean, which is NaN if it has no values."""
-    errors, means = [], []
-    for found, right in _slices(cube, truth, -3, torch.float64, _BYTES_AT_ONCE // 4):
-        squares, mean = (found - right).square(), right.mean((-2, -1))
-        whole = not mean.isnan().any()
-        errors.append(
-            squares.mean((-2, -1)) if whole else _mean_where(squares, ~right.isnan(), (-2, -1))
-        )
-        means.append(mean if whole else right.nanmean((-2, -1)))
-    return _joined(errors, -1), _joined(means, -1)
+def _band_sums(cube: Tensor, truth: Tensor) -> tuple[Tensor, ...]:
+    """The squared errors, the truth and the number of values, each (..., C)."""
+    return _sums(scores.row_sums, cube, truth).sum(2).view(3, *cube.shape[:-2]).unbind()
 
 
 @takes_arrays
@@ -94,10 +67,8 @@ def psnr(cube: Tensor, truth: Tensor, *, peak: float = 1.0) -> Tensor:
     """
     _check(cube, truth)
     _check_peak(peak)
-    if (errors := _float32_errors(cube, truth)) is not None:
-        return 20 * math.log10(peak) - 10 * errors.log10().mean(-1)
-    errors, means = _errors_and_means(cube, truth)
-    return _mean_where(10 * (peak**2 / errors).log10(), ~means.isnan(), -1)
+    squares, _, count = _band_sums(cube, truth)
+    return 20 * math.log10(peak) - 10 * _mean_where((squares / count).log10(), count > 0, -1)
 
 
 @takes_arrays
@@ -146,18 +117,11 @@ def sam(cube: Tensor, truth: Tensor) -> Tensor:
     Pixels whose true spectrum is zero have no angle, and are left out. A zero in `cube` is 90.
     """
     _check(cube, truth)
-    sums = []
-    for pair in _slices(cube, truth, -2, torch.float64, _BYTES_AT_ONCE // 4):
-        found, right = (part.flatten(0, -4) if part.ndim > 4 else part for part in pair)
-        # With no dispersion, a snapshot is each pixel's dot product of the cube and the mask.
-        true_squares = ops.cassi_forward(right, right, step=0)
-        if true_squares.sum().isnan():
-            found, right = found.where(~right.isnan(), 0), right.nan_to_num()
-            true_squares = ops.cassi_forward(right, right, step=0)
-        sums.append([*(ops.cassi_forward(found, x, step=0) for x in (right, found)), true_squares])
-    product, squares, true_squares = (_joined([*parts], -2) for parts in zip(*sums, strict=True))
-    cosines = product / (squares.sqrt() * true_squares.sqrt()).clamp(min=1e-300)
-    radians = _mean_where(cosines.clamp(-1, 1).acos(), true_squares > 0, (-2, -1))
+    sums = _sums(scores.spectrum_sums, cube, truth)
+    # A floor under the roots, and not their product, keeps the gradient at black pixels finite.
+    length, true_length = sums[1:].clamp(min=torch.finfo(sums.dtype).tiny).sqrt()
+    cosines = sums[0] / length / true_length
+    radians = _mean_where(cosines.clamp(-1, 1).acos(), sums[2] > 0, (-2, -1))
     return radians.rad2deg().view(cube.shape[:-3])
 
 
@@ -169,8 +133,7 @@ def ergas(cube: Tensor, truth: Tensor, *, ratio: float = 1.0) -> Tensor:
     Bands whose true mean is zero are left out.
     """
     _check(cube, truth)
-    if (errors := _float32_errors(cube, truth)) is None:
-        errors, means = _errors_and_means(cube, truth)
-    else:
-        means = truth.sum(-1, dtype=torch.float32).double().mean(-1) / truth.shape[-1]
-    return 100 * ratio * _mean_where(errors / means.square(), means.abs() > 0, -1).sqrt()
+    squares, total, count = _band_sums(cube, truth)
+    counted = total != 0
+    errors = squares * count / total.where(counted, 1).square()
+    return 100 * ratio * _mean_where(errors, counted, -1).sqrt()

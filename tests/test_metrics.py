@@ -69,11 +69,23 @@ def test_gaps_in_the_truth_are_left_out_and_others_show(metric):
 def test_float32_gives_the_float64_figure(metric, scale, shape):
     truth = scale * (1000 + torch.rand(shape))
     cube = truth + scale * 0.01 * torch.randn(shape)
-    assert_close(metric(cube, truth), metric(cube.double(), truth.double()), rtol=1e-6, atol=0)
+    assert_close(metric(cube, truth), metric(cube.double(), truth.double()), rtol=1e-12, atol=0)
 
 
-def test_slices_add_up_to_the_whole():
+@pytest.mark.parametrize("metric", [psnr, sam, ergas])
+def test_gradients_pass_over_gaps_and_black_truth(metric):
+    cube, truth = torch.rand(2, 4, 2, 3, dtype=torch.float64)
+    truth[:, 1, 1] = truth[2] = 0
+    truth[0, 0, 0] = truth[3] = torch.nan
+    cube.requires_grad_()
+    assert_close(metric(cube, truth), metric(cube.detach(), truth))
+    assert torch.autograd.gradcheck(lambda cube: metric(cube, truth), cube, check_forward_ad=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])  # a mixed pair goes in parts
+def test_slices_add_up_to_the_whole(dtype):
     cube, truth = torch.rand(2, 9, 600, 601, dtype=torch.float64)
+    cube = cube.to(dtype)
     assert_close(psnr(cube, truth), -10 * (cube - truth).square().mean((1, 2)).log10().mean())
     assert_close(sam(cube, truth), torch.cosine_similarity(cube, truth, 0).acos().mean().rad2deg())
 

@@ -56,6 +56,7 @@ View Checks::broadcast(const char* name, const OptionalTensor& tensor, const Sha
 View Checks::contiguous(const char* name, const Tensor& tensor, const Shape& shape,
                         DType dtype) const {
   const View checked = exact(name, tensor, shape, dtype);
+  if (shape.size() == 0) return checked;
   Index stride = 1;
   for (int axis = shape.rank - 1; axis >= 0; stride *= shape[axis--]) {
     if (shape[axis] > 1 && tensor.strides[axis] != stride) {

@@ -46,6 +46,21 @@ HSIFAST_INLINE Vector<Accumulator<T>, kCount> load(const T* from) {
   }
 }
 
+template <class V>
+HSIFAST_INLINE Vector<double> to_doubles(V values) {
+  if constexpr (sizeof(V) == kVectorBytes) {
+    return values;
+  } else {
+#if defined(__AVX512F__)
+    return _mm512_maskz_cvtps_pd(0xff, values);  // g++ 12 would convert it in halves
+#elif defined(__AVX2__)
+    return _mm256_cvtps_pd(values);
+#else
+    return __builtin_convertvector(values, Vector<double>);
+#endif
+  }
+}
+
 template <class T, class V>
 HSIFAST_INLINE void store(T* to, V value) {
   constexpr int kCount = sizeof(V) / sizeof(Accumulator<T>);

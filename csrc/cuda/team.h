@@ -6,6 +6,16 @@
 
 namespace hsifast::cuda {
 
+// Every lane calls it, and gets the sum.
+template <class A>
+__device__ __forceinline__ A sum_of_warp(A value) {
+  HSIFAST_UNROLL
+  for (int apart = kWarpSize / 2; apart > 0; apart /= 2) {
+    value += __shfl_xor_sync(0xffffffff, value, apart);
+  }
+  return value;
+}
+
 template <class A>
 struct Team {
   template <class Body>
@@ -78,11 +88,7 @@ struct Team {
     A total = 0;
 #pragma unroll 2
     for (Index j = threadIdx.x % kWarpSize; j < count; j += kWarpSize) total += term(j);
-    HSIFAST_UNROLL
-    for (int apart = kWarpSize / 2; apart > 0; apart /= 2) {
-      total += __shfl_xor_sync(0xffffffff, total, apart);
-    }
-    return total;
+    return sum_of_warp(total);
   }
 };
 

@@ -5,6 +5,7 @@
 #include "cpu/pages.h"
 #include "cuda/devices.h"
 #include "python/casters.h"
+#include "scores/scores.h"
 #include "shear/shear.h"
 #include "svd/svd.h"
 #include "tv/tv.h"
@@ -89,6 +90,8 @@ PYBIND11_MODULE(_native, module) {
   module.def("svd_backward", svd::backward, without_gil);
   module.attr("svd_most_bands") = svd::kMostBands;
   module.def("tv_step", tv::step, without_gil);
+  module.def("row_sums", scores::row_sums, without_gil);
+  module.def("spectrum_sums", scores::spectrum_sums, without_gil);
 
   module.def("map_huge_pages", cpu::map_huge_pages, without_gil);
   module.def("cpu_level", cpu::level_name);

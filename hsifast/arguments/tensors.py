@@ -11,7 +11,7 @@ from torch import Tensor
 Scalar = float | Tensor
 Call = tuple[bool, tuple[Any, ...]]  # whether it had a batch axis, and its canonical arguments
 
-_ACCUMULATORS = {
+ACCUMULATORS = {
     torch.float16: torch.float32,
     torch.bfloat16: torch.float32,
     torch.float32: torch.float32,
@@ -21,7 +21,7 @@ _ACCUMULATORS = {
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:
     """The dtype in which sums of `dtype` are taken."""
-    return _ACCUMULATORS[dtype]
+    return ACCUMULATORS[dtype]
 
 
 def describe(name: str, tensor: Tensor) -> str:
@@ -46,7 +46,7 @@ def check_leading(name: str, tensor: Tensor, axes: str) -> bool:
     if not rank <= len(shape) <= rank + 1:
         names = ", ".join(axes)
         raise ValueError(f"{describe(name, tensor)} must be (N, {names}) or ({names})")
-    if tensor.dtype not in _ACCUMULATORS:
+    if tensor.dtype not in ACCUMULATORS:
         raise TypeError(
             f"{describe(name, tensor)} is {tensor.dtype}, "
             "but must be float16, bfloat16, float32 or float64"
@@ -123,7 +123,7 @@ def common_dtype(lead_name: str, lead: Tensor, **others: Tensor | None) -> torch
             continue
         if name == "mask" and tensor.dtype == torch.bool:
             continue
-        if tensor.dtype not in _ACCUMULATORS or not autocasting(lead.device.type):
+        if tensor.dtype not in ACCUMULATORS or not autocasting(lead.device.type):
             raise TypeError(
                 f"{describe(name, tensor)} is {tensor.dtype}, "
                 f"but {describe(lead_name, lead)} is {lead.dtype}"
