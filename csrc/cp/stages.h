@@ -347,19 +347,19 @@ struct WeightGradients : Vectors<A> {
           [&](Index n, Index o) { return v.grad_factors[n * factor_stride + core + o]; },
           [&](Index o, A total) { v.gradients.fusion_bias[o] = total; });
     }
-    const Index in = item / kKernelArea, tap = item % kKernelArea,
-                stride = v.fusion_index(1, 0, 0, 0);
+    // Along the input channels, the writes stay within a few KB.
+    const Index o = item / kKernelArea, tap = item % kKernelArea, previous = v.core_size();
     for (Index term = 0; term < v.rank(); ++term) {
-      const Index gate = v.gates(2 * term) + in, core = term * v.core_size() + tap * v.channels;
-      A* const to = v.gradients.fusion_weight + v.fusion_index(0, term, in, tap);
-      const Index previous = v.core_size();
+      const Index gates = v.gates(2 * term), core = term * v.core_size() + tap * v.channels + o;
+      A* const to = v.gradients.fusion_weight + v.fusion_index(o, term, 0, tap);
       team.column_sums(
           v.samples, v.channels,
-          [&](Index n, Index o) {
-            return v.states[n * state_stride + gate] * v.grad_factors[n * factor_stride + core + o];
+          [&](Index n, Index in) {
+            return v.states[n * state_stride + gates + in] *
+                   v.grad_factors[n * factor_stride + core];
           },
-          [&](Index o, A total) {
-            to[o * stride] = total + (term ? to[o * stride - previous] : 0);
+          [&](Index in, A total) {
+            to[in * kKernelArea] = total + (term ? to[in * kKernelArea - previous] : 0);
           });
     }
   }
