@@ -14,7 +14,7 @@ import hsifast
 from bench import cp_peers
 from bench.harness import BOTH, FLOOR, FORWARD, LITERAL, OURS, Problem, Setup, Targets
 
-SHAPES = [(1, 31, 256, 256), (16, 31, 48, 48)]
+SHAPES = [(1, 31, 256, 256), (64, 31, 48, 48), (16, 31, 48, 48)]
 CONTENDERS = [OURS, FLOOR, "collapsed", LITERAL]
 TARGETS = {FORWARD: Targets(over_literal=4), BOTH: Targets(over_literal=4, of_literal_memory=0.6)}
 
