@@ -15,7 +15,8 @@ FORWARD, BOTH = "forward", "forward+backward"
 COMPILED = "compiled "  # before the name of a plain contender that goes through torch.compile
 
 _GPU_CALLS_PER_WAIT = 20
-_WARM_UP_SECONDS, _TIMED_SECONDS, _FEWEST_ROUNDS = 0.05, 0.3, 3
+_WARM_UP_CALLS, _MOST_WARM_UP_SECONDS = 12, 1.0
+_TIMED_SECONDS, _FEWEST_ROUNDS = 0.3, 3
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,16 @@ class Row:
 
 
 Results = dict[tuple[str, tuple[int, ...], str], Row]  # by operator, shape and pass
+
+
+def warm_up(call: Callable[[], object]) -> float:
+    """Returns the seconds of the quickest call. In a virtual machine, the first few can be slow."""
+    times: list[float] = []
+    while len(times) < _WARM_UP_CALLS and sum(times) < _MOST_WARM_UP_SECONDS:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def read_floor(cube: Tensor) -> Callable[[], object]:
@@ -165,11 +176,7 @@ def _time(
         if device.type == "cuda":
             torch.cuda.synchronize()
 
-    start, warm_ups = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < _WARM_UP_SECONDS:
-        timed()
-        warm_ups += 1
-    rounds = max(_FEWEST_ROUNDS, int(_TIMED_SECONDS * warm_ups / elapsed))
+    rounds = max(_FEWEST_ROUNDS, int(_TIMED_SECONDS / warm_up(timed)))
     benchmark.pedantic(timed, rounds=rounds)  # type: ignore[no-untyped-call]
     assert benchmark.stats is not None
     seconds = benchmark.stats.stats.median / repeats

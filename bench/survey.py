@@ -17,7 +17,7 @@ from torch import Tensor
 
 import hsifast
 from bench import cassi_peers, cp_peers, report, svd_peers
-from bench.harness import settle_allocator
+from bench.harness import settle_allocator, warm_up
 from hsifast.ops import extension
 
 Function = Callable[..., Any]
@@ -105,7 +105,7 @@ def _other_cases(v: Variant) -> Iterator[tuple[str, Function, list[Function], li
 
 
 def seconds(call: Callable[[], object]) -> float:
-    call()
+    warm_up(call)
     times: list[float] = []
     while sum(times) < _SECONDS or len(times) < _FEWEST_CALLS:
         start = time.perf_counter()
