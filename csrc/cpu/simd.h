@@ -46,18 +46,21 @@ HSIFAST_INLINE Vector<Accumulator<T>, kCount> load(const T* from) {
   }
 }
 
+// Without the intrinsics, g++ 12 would convert floats in halves.
 template <class V>
-HSIFAST_INLINE Vector<double> to_doubles(V values) {
-  if constexpr (sizeof(V) == kVectorBytes) {
+HSIFAST_INLINE auto to_doubles(V values) {
+  if constexpr (sizeof(values[0]) == sizeof(double)) {
     return values;
-  } else {
-#if defined(__AVX512F__)
-    return _mm512_maskz_cvtps_pd(0xff, values);  // g++ 12 would convert it in halves
-#elif defined(__AVX2__)
-    return _mm256_cvtps_pd(values);
-#else
-    return __builtin_convertvector(values, Vector<double>);
+#ifdef __AVX512F__
+  } else if constexpr (sizeof(V) == 32) {
+    return Vector<double, 8>(_mm512_maskz_cvtps_pd(0xff, values));
 #endif
+#ifdef __AVX2__
+  } else if constexpr (sizeof(V) == 16) {
+    return Vector<double, 4>(_mm256_cvtps_pd(values));
+#endif
+  } else {
+    return __builtin_convertvector(values, Vector<double>);
   }
 }
 

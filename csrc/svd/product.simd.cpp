@@ -64,7 +64,7 @@ class Panels {
  private:
   HSIFAST_INLINE static void store_widened(double* to, Vector<float, 4> values) {
 #ifdef __AVX2__
-    _mm256_storeu_pd(to, _mm256_cvtps_pd(values));  // g++ 12 would convert it in halves
+    store(to, to_doubles(values));
 #else
     for (int i = 0; i < 4; ++i) to[i] = values[i];
 #endif
