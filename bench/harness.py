@@ -78,14 +78,20 @@ class Row:
 Results = dict[tuple[str, tuple[int, ...], str], Row]  # by operator, shape and pass
 
 
-def warm_up(call: Callable[[], object]) -> float:
-    """Returns the seconds of the quickest call. In a virtual machine, the first few can be slow."""
+def call_times(call: Callable[[], object], enough: Callable[[list[float]], bool]) -> list[float]:
     times: list[float] = []
-    while len(times) < _WARM_UP_CALLS and sum(times) < _MOST_WARM_UP_SECONDS:
+    while not enough(times):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    return min(times)
+    return times
+
+
+def warm_up(call: Callable[[], object]) -> float:
+    """Returns the seconds of the quickest call. In a virtual machine, the first few can be slow."""
+    return min(
+        call_times(call, lambda t: len(t) >= _WARM_UP_CALLS or sum(t) >= _MOST_WARM_UP_SECONDS)
+    )
 
 
 def read_floor(cube: Tensor) -> Callable[[], object]:

@@ -5,7 +5,6 @@ It is quick and rough, for finding gaps. The peers are the eager ones of the oth
 
 import argparse
 import statistics
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +16,7 @@ from torch import Tensor
 
 import hsifast
 from bench import cassi_peers, cp_peers, report, svd_peers
-from bench.harness import settle_allocator, warm_up
+from bench.harness import call_times, settle_allocator, warm_up
 from hsifast.ops import extension
 
 Function = Callable[..., Any]
@@ -106,11 +105,7 @@ def _other_cases(v: Variant) -> Iterator[tuple[str, Function, list[Function], li
 
 def seconds(call: Callable[[], object]) -> float:
     warm_up(call)
-    times: list[float] = []
-    while sum(times) < _SECONDS or len(times) < _FEWEST_CALLS:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
+    times = call_times(call, lambda t: sum(t) >= _SECONDS and len(t) >= _FEWEST_CALLS)
     return statistics.median(times)
 
 

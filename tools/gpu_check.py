@@ -28,19 +28,8 @@ Command = Sequence[str | Path]
 
 def pytest_command(device: str, keywords: str = "") -> Command:
     # The other tests need the file readers, and have no kernels of their own.
-    names = [
-        "cassi_*",
-        "cp",
-        "svd*",
-        "tv",
-        "autograd",
-        "errors",
-        "gpu",
-        "dtlp",
-        "nn_cassi",
-        "scores",
-    ]
-    names += ["plans", "arrays", "denoise", "reconstruct*"]
+    names = ["cassi_*", "cp", "svd*", "tv", "autograd", "errors", "gpu", "dtlp", "nn_cassi"]
+    names += ["plans", "scores", "arrays", "denoise", "reconstruct*"]
     files = [str(path) for name in names for path in sorted(ROOT.glob(f"tests/test_{name}.py"))]
     selection = [*files, "-k", f"({device} {keywords}) and not real_cubes"]
     return [sys.executable, "-m", "pytest", "-q", "--tb=short", *selection]
