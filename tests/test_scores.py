@@ -8,15 +8,13 @@ from torch.testing import assert_close
 
 from hsifast.ops import extension, scores
 from hsifast.reference import scores as reference
+from tests.cases import DTYPES, LAYOUTS, laid_out
 
 both = pytest.mark.parametrize("name", ["row_sums", "spectrum_sums"])
-LAYOUTS = [
-    lambda x: x,
-    lambda x: x.contiguous(memory_format=torch.channels_last),
-    lambda x: x.mT.contiguous().mT,
-    lambda x: x.repeat_interleave(2, 3)[..., 1::2],
-    lambda x: x[:, :1].expand_as(x),
-]
+
+
+def arranged(cube, layout):
+    return cube[:, :1].expand_as(cube) if layout == "one_band" else laid_out(cube, layout)
 
 
 @both
@@ -24,17 +22,25 @@ LAYOUTS = [
     shape=st.tuples(
         st.integers(0, 2), *map(st.sampled_from, ([1, 4, 9], [1, 5, 9], [1, 7, 8, 35, 300]))
     ),
-    dtype=st.sampled_from([torch.float16, torch.bfloat16, torch.float32, torch.float64]),
-    layouts=st.tuples(*[st.sampled_from(LAYOUTS)] * 2),
+    dtype=st.sampled_from(DTYPES),
+    layouts=st.tuples(*[st.sampled_from([*LAYOUTS, "one_band"])] * 2),
     gaps=st.sampled_from([0, 0.01, 0.5]),
 )
 def test_sums_match_the_reference(device, name, shape, dtype, layouts, gaps):
     generator = torch.Generator().manual_seed(0)
     values, chances = torch.rand(2, 2, *shape, generator=generator, dtype=torch.float64)
     values = (values - 0.3).masked_fill(chances < gaps, torch.nan).to(device, dtype)
-    pair = [layout(cube) for layout, cube in zip(layouts, values, strict=True)]
+    pair = [*map(arranged, values, layouts)]
     found, right = (getattr(module, name)(*pair) for module in (scores, reference))
     assert_close(found, right, rtol=1e-12, atol=1e-12, equal_nan=True)
+
+
+@both
+def test_blocks_that_take_several_rows(emulator, name):
+    emulator.settings.most_blocks = 3
+    pair = torch.rand(2, 2, 9, 5, 300)
+    found, right = (getattr(module, name)(*pair) for module in (scores, reference))
+    assert_close(found, right, rtol=1e-12, atol=1e-12)
 
 
 @both
